@@ -1,0 +1,1 @@
+"""Shards, the cut at the prediction time, and views."""

@@ -1,0 +1,1 @@
+"""Calibration, intervals and the report."""

@@ -1,0 +1,64 @@
+"""A converted MEDS dataset, as the later stages see it."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+# In the order of a visit's codes. Rows that are not records (the codes below) have no modality.
+MODALITIES = ("diagnosis", "procedure", "medication", "order", "other")
+
+BIRTH = "MEDS_BIRTH"
+DEATH = "MEDS_DEATH"
+FEMALE = "Gender/F"
+MALE = "Gender/M"
+COVERAGE_START = "COVERAGE/start"  # the first covered day of a period
+COVERAGE_END = "COVERAGE/end"  # its last covered day; a period that is still open has no such row
+REGISTRY = "REGISTRY/"  # followed by a diagnosis, as in REGISTRY/ICD9CM/162.9
+
+
+@dataclass(frozen=True)
+class Events:
+    """A folder that `convert` wrote.
+
+    Each patient's rows are together in one file, sorted by time, with at most one birth, death and sex. Every record
+    has a time, and a patient's coverage periods neither overlap nor touch.
+    """
+
+    path: Path
+
+    @property
+    def files(self) -> list[Path]:
+        """Parquet files of subject_id, time and code."""
+        return sorted((self.path / "data").glob("*.parquet"))
+
+    @cached_property
+    def codes(self) -> pa.Table:
+        """Every code in the files, with description, parent_codes and modality."""
+        return pq.ParquetFile(self.path / "metadata" / "codes.parquet").read()
+
+    @property
+    def subject_ids_file(self) -> Path:
+        """Every patient's subject_id and source_id (text)."""
+        return self.path / "metadata" / "subject_ids.parquet"
+
+    @property
+    def splits_file(self) -> Path | None:
+        """The source's own subject_id and split, if it has them."""
+        file = self.path / "metadata" / "subject_splits.parquet"
+        return file if file.exists() else None
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        """`name`, `simulated`, `shifted_dates`, `outcomes_from`, `end`, `patients`, `events` and `account`."""
+        return json.loads((self.path / "metadata" / "catchfm.json").read_bytes())
+
+    @property
+    def end(self) -> date:
+        """The end of the last month with at least 5% of the median non-empty month's records."""
+        return date.fromisoformat(self.info["end"])

@@ -1,0 +1,1 @@
+"""Base models, plugin lookup and the one Trainer."""
