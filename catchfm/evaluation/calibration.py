@@ -1,0 +1,75 @@
+"""From a model's raw log-odds to a person's risk, and the threshold for flagging. Both are fitted on `tuning`."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import expit
+
+from catchfm.errors import UserError
+from catchfm.evaluation.floor import age_and_sex_terms, demographics_of, require_both_classes, weighted_sum
+from catchfm.metrics.formulas import threshold_at
+from catchfm.metrics.logistic import fit_logistic
+
+# In log-odds of risk per standard deviation of the model's output.
+_MIN_SLOPE = 0.05
+_SLOPE_PRIOR = 5.0
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Platt scaling, with an age spline and sex after case-control training. Risk always rises with the model's output.
+
+    `weak` says that on `tuning` it did not, so the slope was held just above zero.
+    """
+
+    centre: float
+    slope: float
+    intercept: float
+    age_and_sex: list[float]
+    weak: bool
+    threshold: float
+
+    @classmethod
+    def fit(cls, tuning: pa.Table, case_control: bool, specificity: float) -> "Calibration":
+        labels, log_odds = labels_of(tuning), _log_odds(tuning)
+        require_both_classes(labels, "tuning")
+        centre = float(log_odds.mean())
+        spread = float(log_odds.std()) if np.ptp(log_odds) else 1.0
+        score, weights = (log_odds - centre) / spread, np.ones((1, len(labels)))
+        person = age_and_sex_terms(*demographics_of(tuning)) if case_control else np.empty((len(labels), 0))
+        terms = np.column_stack([score * _SLOPE_PRIOR, person])
+        intercept, slope, *others = fit_logistic(terms, labels, weights, ridge=1.0)[0].tolist()
+        slope *= _SLOPE_PRIOR
+        if weak := not slope >= _MIN_SLOPE:
+            slope = _MIN_SLOPE
+            intercept, *others = fit_logistic(person, labels, weights, offset=slope * score, ridge=1.0)[0].tolist()
+        fitted = cls(centre, slope / spread, intercept, others, weak, threshold=1.0)
+        return replace(fitted, threshold=threshold_at(fitted.risk(tuning), labels, specificity))
+
+    def risk(self, rows: pa.Table) -> np.ndarray:
+        """Each row's risk, as a float64 that a float32 holds exactly."""
+        log_odds = self.intercept + self.slope * (_log_odds(rows) - self.centre)
+        if self.age_and_sex:
+            log_odds += weighted_sum(age_and_sex_terms(*demographics_of(rows)), self.age_and_sex)
+        return probability(log_odds)
+
+
+def probability(log_odds: np.ndarray) -> np.ndarray:
+    """The sigmoid in float32, slowed above 99.9% and near zero, where it would round different scores into a tie."""
+    inner = np.clip(log_odds, -30.0, 7.0)
+    return expit(np.minimum(inner + np.arcsinh(log_odds - inner), 16.0)).astype(np.float32).astype(np.float64)
+
+
+def labels_of(rows: pa.Table) -> np.ndarray:
+    return rows["boolean_value"].to_numpy()
+
+
+def _log_odds(rows: pa.Table) -> np.ndarray:
+    log_odds = rows["log_odds"].cast(pa.float64()).to_numpy()
+    if broken := int((~np.isfinite(log_odds)).sum()):
+        raise UserError(
+            f"The model's output is not a finite number for {broken:,} of {len(log_odds):,} rows: "
+            "if training diverged, lower the learning rate."
+        )
+    return log_odds

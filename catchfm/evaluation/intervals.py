@@ -1,0 +1,86 @@
+"""95% intervals from a bootstrap over patients, who each bring all their rows."""
+
+from collections.abc import Hashable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from catchfm.metrics.formulas import Values
+from catchfm.metrics.tally import Tally
+
+Estimates = dict[str, dict[str, float | None]]
+Key = TypeVar("Key", bound=Hashable)
+
+_WEIGHTS_AT_ONCE = 2**23
+_FEW = 10
+
+
+class Bootstrap:
+    """A tally's metrics, and the same under each resample."""
+
+    def __init__(self, tally: Tally, chunks: list[Values]) -> None:
+        self.values, self._proportions = tally.values(), tally.confusion().proportions()
+        self.draws = {name: np.concatenate([[], *(chunk[name] for chunk in chunks)]) for name in self.values}
+
+    def estimates(self) -> Estimates:
+        bounds = {name: _percentiles(draws) for name, draws in self.draws.items()}
+        # Resamples of 0 cases found in 8 all say 0%. With so few, an interval is never narrower than Wilson's.
+        few = {name: counts for name, counts in self._proportions.items() if min(counts) < _FEW and sum(counts)}
+        for name, (successes, failures) in few.items():
+            bounds[name] = _hull(bounds[name], _wilson(float(successes), float(failures)))
+        if "ppv" in few:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                bounds["relative_risk"] = _hull(bounds["relative_risk"], bounds["ppv"] / self.values["prevalence"])
+                bounds["number_needed_to_screen"] = 1 / bounds["ppv"][::-1]
+        return {name: _estimate(value, bounds[name]) for name, value in self.values.items()}
+
+    def minus(self, other: "Bootstrap") -> Estimates:
+        """Paired differences from a tally that was resampled together with this one."""
+        with np.errstate(invalid="ignore"):
+            return {
+                name: _estimate(value - other.values[name], _percentiles(self.draws[name] - other.draws[name]))
+                for name, value in self.values.items()
+            }
+
+
+def bootstrap(tallies: Mapping[Key, Tally], resamples: int, seed: int) -> dict[Key, Bootstrap]:
+    """Resample the patients, the same way for every tally. The tallies must number them alike."""
+    patients = max(1, *(tally.size for tally in tallies.values()))
+    random = np.random.default_rng(seed)
+    at_once = int(np.clip(_WEIGHTS_AT_ONCE // patients, 16, 250))
+    chunks: dict[Key, list[Values]] = {key: [] for key in tallies}
+    for start in range(0, resamples, at_once):
+        counts = np.empty((min(at_once, resamples - start), patients), np.uint8)
+        for resample in counts:
+            resample[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
+        weights = counts.T.astype(np.float64, order="C")
+        for key, tally in tallies.items():
+            chunks[key].append(tally.weighted(weights))
+    return {key: Bootstrap(tally, chunks[key]) for key, tally in tallies.items()}
+
+
+def number_patients(subject_ids: np.ndarray) -> np.ndarray:
+    return np.unique(subject_ids, return_inverse=True)[1]
+
+
+def _percentiles(draws: np.ndarray) -> np.ndarray:
+    defined = np.sort(draws[~np.isnan(draws)])
+    if len(defined) <= len(draws) / 2:
+        return np.full(2, np.nan)
+    tail = int(0.025 * (len(defined) - 1))
+    return defined[[tail, -1 - tail]]
+
+
+def _wilson(successes: float, failures: float, z: float = 1.959964) -> np.ndarray:
+    rows = successes + failures
+    half = z * np.sqrt(successes * failures / rows + z**2 / 4)
+    return np.clip((successes + z**2 / 2 + np.array([-half, half])) / (rows + z**2), 0, 1)
+
+
+def _hull(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.array([np.minimum(one[0], other[0]), np.maximum(one[1], other[1])])
+
+
+def _estimate(value: float, bounds: np.ndarray) -> dict[str, float | None]:
+    numbers = (value, *_hull(bounds, np.full(2, value))) if np.isfinite(value) else (np.nan,) * 3
+    return {key: float(x) if np.isfinite(x) else None for key, x in zip(("value", "low", "high"), numbers, strict=True)}

@@ -1,0 +1,117 @@
+"""The figures of metrics.json."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm.evaluation.calibration import labels_of, probability
+from catchfm.evaluation.config import EvaluationConfig
+from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
+from catchfm.evaluation.intervals import bootstrap, number_patients
+from catchfm.evaluation.subgroups import subgroups
+from catchfm.metrics.formulas import threshold_at
+from catchfm.metrics.tally import Tally
+
+_OPERATING_SPECIFICITIES = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9)
+_OPERATING_METRICS = ("flagged_share", "sensitivity", "specificity", "ppv", "relative_risk", "number_needed_to_screen")
+_DAYS_PER_MONTH = 365.25 / 12
+
+
+def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
+    """The model, the floor and any ceiling, under their keys in metrics.json."""
+    rows, tuning = evidence.held_out, evidence.tuning
+    fitted_on = tuning if evidence.cohort.case_control else evidence.cohort.rows("train")
+    risks = {
+        "held_out": Risks(evidence.calibration.risk(rows), evidence.calibration.threshold),
+        "demographics": floor_risks(fitted_on, tuning, rows, specificity),
+    }
+    if evidence.true_risk is not None:
+        risks["ceiling"] = Risks(evidence.true_risk, threshold_at(evidence.true_risk, labels_of(rows), specificity))
+    return risks
+
+
+def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfig, seed: int) -> dict[str, Any]:
+    rows, model = evidence.held_out, risks["held_out"]
+    labels, patients, followed = labels_of(rows), _patients(rows), ~rows["censored"].to_numpy()
+    groups = list(subgroups(rows, patients, model.flagged, config.min_count))
+    tally = partial(Tally, specificity=config.specificity, prevalence=config.prevalence)
+
+    def within(mask: np.ndarray, *, brief: bool) -> Tally:
+        return tally(model.risk[mask], labels[mask], model.threshold, patients[mask], brief=brief)
+
+    tallies: dict[str | int, Tally] = {key: tally(r.risk, labels, r.threshold, patients) for key, r in risks.items()}
+    tallies["held_out_uncensored"] = within(followed, brief=False)
+    tallies |= {index: within(group.rows, brief=True) for index, group in enumerate(groups) if group.rows is not None}
+    resampled = bootstrap(tallies, config.resamples, seed)
+    estimates = {key: result.estimates() for key, result in resampled.items()}
+    return {
+        **{key: estimates.get(key) for key in ("held_out", "demographics", "ceiling", "held_out_uncensored")},
+        "versus_demographics": resampled["held_out"].minus(resampled["demographics"]),
+        **_design(evidence, config, seed),
+        "threshold": model.threshold,
+        "target_specificity": config.specificity,
+        "weak_on_tuning": evidence.calibration.weak,
+        "counts": {
+            **_counts(rows),
+            **{name: int(count) for name, count in tallies["held_out"].confusion()._asdict().items()},
+            "censored": int((~followed).sum()),
+        },
+        "in_gap": _in_gap(evidence),
+        "months_ahead": _months_ahead(rows, labels & model.flagged),
+        "operating_points": _operating_points(evidence, model.risk, config.specificity),
+        "subgroups": [group.describe(labels, estimates.get(index)) for index, group in enumerate(groups)],
+    }
+
+
+def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, Any]:
+    """A case-control test set: ranked by the model's own output, as the papers do, and flagged by the saved rule."""
+    rows, calibration = evidence.design_held_out, evidence.calibration
+    if rows is None:
+        return dict.fromkeys(["design_held_out", "design_demographics", "design_counts"])
+    tally = partial(Tally, labels=labels_of(rows), patients=_patients(rows), specificity=config.specificity)
+    floor = floor_risks(evidence.cohort.rows("train"), evidence.cohort.rows("tuning"), rows, config.specificity)
+    flagged = calibration.risk(rows) >= calibration.threshold
+    tallies = {
+        "design_held_out": tally(probability(rows["log_odds"].to_numpy()), threshold=np.nan, flagged=flagged),
+        "design_demographics": tally(floor.risk, threshold=floor.threshold),
+    }
+    estimates = {key: result.estimates() for key, result in bootstrap(tallies, config.resamples, seed).items()}
+    return {**estimates, "design_counts": _counts(rows)}
+
+
+def _in_gap(evidence: Evidence) -> dict[str, int]:
+    rows = evidence.in_gap.filter(pc.equal(evidence.in_gap["split"], "held_out"))
+    return {
+        "rows": len(rows),
+        "flagged": int((evidence.calibration.risk(rows) >= evidence.calibration.threshold).sum()),
+    }
+
+
+def _months_ahead(rows: pa.Table, found: np.ndarray) -> float | None:
+    """The median time from a flag to the diagnosis."""
+    days = rows["days_to_diagnosis"].filter(pa.array(found)).drop_null().to_numpy()
+    return float(np.median(days) / _DAYS_PER_MONTH) if len(days) else None
+
+
+def _operating_points(evidence: Evidence, risk: np.ndarray, chosen: float) -> list[dict[str, float | None]]:
+    """CATCH-FM's Table 16, with each threshold fixed on `tuning`."""
+    tuning = evidence.calibration.risk(evidence.tuning), labels_of(evidence.tuning)
+    points: list[dict[str, float | None]] = []
+    for specificity in sorted({*_OPERATING_SPECIFICITIES, chosen}, reverse=True):
+        threshold = evidence.calibration.threshold if specificity == chosen else threshold_at(*tuning, specificity)
+        values = Tally(risk, labels_of(evidence.held_out), threshold, brief=True).values()
+        finite = {name: values[name] if np.isfinite(values[name]) else None for name in _OPERATING_METRICS}
+        points.append({"target_specificity": specificity, "threshold": threshold, **finite})
+    return points
+
+
+def _patients(rows: pa.Table) -> np.ndarray:
+    return number_patients(rows["subject_id"].to_numpy())
+
+
+def _counts(rows: pa.Table) -> dict[str, int]:
+    patients = pc.count_distinct(rows["subject_id"]).as_py()
+    return {"rows": len(rows), "patients": patients, "cases": int(labels_of(rows).sum())}

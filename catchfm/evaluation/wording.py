@@ -1,0 +1,57 @@
+"""How the summary, the report and the comparison name and print each metric."""
+
+from collections.abc import Mapping
+from math import floor, log10
+
+NOT_COMPUTABLE = "n/a"
+SERIES = {"held_out": "Model", "demographics": "Age, sex, visits", "ceiling": "True risk"}
+MAIN = ("auroc", "auprc", "sensitivity", "specificity", "ppv", "npv")
+
+# Each metric's name, and the format of its values.
+METRICS = {
+    "auroc": ("AUROC", ".3f"),
+    "auprc": ("Average precision", ".3f"),
+    "sensitivity": ("Sensitivity", ".1%"),
+    "specificity": ("Specificity", ".2%"),
+    "ppv": ("PPV", ".1%"),
+    "npv": ("NPV", ".2%"),
+    "ppv_at_prevalence": ("PPV at the given prevalence", ".2%"),
+    "npv_at_prevalence": ("NPV at the given prevalence", ".3%"),
+    "sensitivity_at_specificity": ("Sensitivity read off the ROC curve", ".1%"),
+    "prevalence": ("Prevalence", ".2%"),
+    "flagged_share": ("Share flagged", ".2%"),
+    "relative_risk": ("Relative risk when flagged", ".1f"),
+    "relative_risk_top": ("Relative risk in the top 0.1%", ".1f"),
+    "number_needed_to_screen": ("Number needed to screen", ",.1f"),
+    "net_benefit": ("Net benefit", ".5f"),
+    "brier": ("Brier score", ".5f"),
+    "calibration_slope": ("Calibration slope", ".2f"),
+    "calibration_intercept": ("Calibration intercept", ".2f"),
+    "observed_to_expected": ("Observed / expected cases", ".2f"),
+    "accuracy": ("Accuracy", ".2%"),
+    "macro_precision": ("Macro precision", ".3f"),
+    "macro_recall": ("Macro recall", ".3f"),
+    "macro_f1": ("Macro F1", ".3f"),
+    "accuracy_at_half": ("Accuracy at 0.5", ".2%"),
+    "macro_precision_at_half": ("Macro precision at 0.5", ".3f"),
+    "macro_recall_at_half": ("Macro recall at 0.5", ".3f"),
+    "macro_f1_at_half": ("Macro F1 at 0.5", ".3f"),
+}
+
+
+def number(value: float | None, metric: str, sign: str = "") -> str:
+    return NOT_COMPUTABLE if value is None else format(value, f"{sign}z{METRICS[metric][1]}")
+
+
+def interval(estimate: Mapping[str, float | None], metric: str, sign: str = "") -> str:
+    """The bounds in brackets, or nothing if there are none."""
+    if estimate["low"] is None and estimate["high"] is None:
+        return ""
+    return f"({number(estimate['low'], metric, sign)} to {number(estimate['high'], metric, sign)})"
+
+
+def percent(share: float) -> str:
+    """To three significant digits, without an exponent."""
+    digits = max(0, 2 - floor(log10(100 * share))) if share > 0 else 0
+    text = f"{100 * share:.{digits}f}"
+    return f"{text.rstrip('0').rstrip('.') if digits else text}%"

@@ -1,0 +1,101 @@
+"""The metrics, from counts of rows. An array's last axis runs over weightings of the rows, and NaN means undefined."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+TOP_SHARE = 0.001
+Values = dict[str, np.ndarray]
+
+
+class Confusion(NamedTuple):
+    found: np.ndarray
+    missed: np.ndarray
+    false_alarms: np.ndarray
+    cleared: np.ndarray
+
+    def proportions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The successes and failures behind each metric that is a plain share of rows."""
+        return {
+            "sensitivity": (self.found, self.missed),
+            "specificity": (self.cleared, self.false_alarms),
+            "ppv": (self.found, self.false_alarms),
+            "npv": (self.cleared, self.missed),
+            "prevalence": (self.found + self.missed, self.false_alarms + self.cleared),
+            "flagged_share": (self.found + self.false_alarms, self.missed + self.cleared),
+        }
+
+
+def ratio(numerator: np.ndarray | float, denominator: np.ndarray | float) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.divide(numerator, denominator)
+
+
+def threshold_at(risk: np.ndarray, labels: np.ndarray, specificity: float) -> float:
+    """The cut for `risk >= threshold` that flags the most rows at no less than that specificity.
+
+    It is a float32 halfway between two risks, so that flags survive rounding and it is nobody's own score.
+    """
+    negatives = np.sort(risk[~labels])
+    if not len(negatives):
+        return float("nan")
+    last_cleared = float(negatives[max(0, int(np.ceil(specificity * len(negatives) - 1e-9)) - 1)])
+    higher = risk[risk > last_cleared]
+    halfway = (last_cleared + (float(higher.min()) if len(higher) else 1.0)) / 2
+    rounded = np.float32(halfway)
+    return float(rounded if float(rounded) > last_cleared else np.nextafter(rounded, np.float32(2)))
+
+
+def screening(counts: Confusion) -> Values:
+    """What flagging does. Relative risk is precision over prevalence, as in CATCH-FM's Appendix F."""
+    shares = {name: ratio(yes, yes + no) for name, (yes, no) in counts.proportions().items()}
+    return shares | {
+        "relative_risk": ratio(shares["ppv"], shares["prevalence"]),
+        "number_needed_to_screen": ratio(1.0, shares["ppv"]),
+    }
+
+
+def classification(counts: Confusion) -> Values:
+    """LUMIC's macro averages. As in its Table 2, a class that is never predicted adds a precision of 0."""
+    shares, errors = screening(counts), counts.missed + counts.false_alarms
+    recall = (shares["sensitivity"] + shares["specificity"]) / 2
+    precision = (np.nan_to_num(shares["ppv"]) + np.nan_to_num(shares["npv"])) / 2
+    f1 = ratio(counts.found, 2 * counts.found + errors) + ratio(counts.cleared, 2 * counts.cleared + errors)
+    return {
+        "accuracy": 1 - ratio(errors, sum(counts)),
+        "macro_precision": np.where(np.isnan(recall), np.nan, precision),
+        "macro_recall": recall,
+        "macro_f1": np.where(np.isnan(recall), np.nan, f1 / 2),
+    }
+
+
+def at_prevalence(sensitivity: np.ndarray, specificity: np.ndarray, prevalence: float) -> Values:
+    """Predictive values in another population (CATCH-FM's Appendix D)."""
+    cases, controls = prevalence, 1 - prevalence
+    shares = screening(
+        Confusion(sensitivity * cases, (1 - sensitivity) * cases, (1 - specificity) * controls, specificity * controls)
+    )
+    return {"ppv_at_prevalence": shares["ppv"], "npv_at_prevalence": shares["npv"]}
+
+
+def net_benefit(counts: Confusion, threshold: np.ndarray | float) -> np.ndarray:
+    """Cases found per row, less false alarms weighted by the threshold's odds (Vickers and Elkin's decision curve)."""
+    return ratio(counts.found - counts.false_alarms * ratio(threshold, 1 - threshold), sum(counts))
+
+
+def ranking(cases: np.ndarray, controls: np.ndarray, specificity: float) -> Values:
+    """Metrics of the order alone, from the cases and controls at each step down the list. A step's rows are tied."""
+    found, false_alarms = cases.cumsum(axis=0), controls.cumsum(axis=0)
+    all_cases, all_controls = found[-1], false_alarms[-1]
+    flagged, step = found + false_alarms, cases + controls
+    affordable = false_alarms <= (1 - specificity) * all_controls + 1e-9
+    top = np.floor(TOP_SHARE * flagged[-1] + 1e-9)
+    # A tie across the edge of the top is shared out evenly.
+    found_in_top = (cases * np.clip((top - flagged + step) / np.maximum(step, 1), 0, 1)).sum(axis=0)
+    defined = np.where((all_cases > 0) & (all_controls > 0), 1.0, np.nan)
+    return {
+        "auroc": ratio((controls * (found - cases / 2)).sum(axis=0), all_cases * all_controls),
+        "auprc": defined * ratio((cases * found / np.maximum(flagged, 1)).sum(axis=0), all_cases),
+        "sensitivity_at_specificity": defined * ratio((cases * affordable).sum(axis=0), all_cases),
+        "relative_risk_top": ratio(ratio(found_in_top, top), ratio(all_cases, flagged[-1])),
+    }
