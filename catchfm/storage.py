@@ -7,8 +7,12 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _MANIFEST = ".sizes.json"
 
@@ -18,10 +22,14 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def code_digest(folder: Path) -> str:
-    """Changes with the code in a folder, so that a cache key that includes it never outlives a fix."""
-    files = sorted(file for file in folder.rglob("*") if file.suffix in {".py", ".sql", ".yaml"})
-    return digest([file.read_text(encoding="utf-8") for file in files])
+def array_digest(*arrays: "np.ndarray") -> str:
+    return digest([hashlib.sha256(array.tobytes()).hexdigest() for array in arrays])
+
+
+def code_digest(*paths: Path) -> str:
+    """Changes with the code in these files and folders, so that a cache key that includes it never outlives a fix."""
+    files = sorted(file for path in paths for file in (path, *path.rglob("*")))
+    return digest([file.read_text(encoding="utf-8") for file in files if file.suffix in {".py", ".sql", ".yaml"}])
 
 
 def remove(path: Path) -> None:
