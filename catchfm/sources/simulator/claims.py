@@ -78,11 +78,11 @@ class Claims:
                 drugs = {drug: chance / max(entry["drugs"].values()) for drug, chance in entry["drugs"].items()}
                 yield (name, "refill"), self._listed({"drugs": drugs, "orders": {codes.DISPENSING_FEE: 1}})
             if "registry" in entry:
-                yield (name, "registry"), self._listed({"registry": dict.fromkeys(entry["diagnoses"], 1)}, "registry")
+                yield (name, "registry"), self._listed({"certificates": dict.fromkeys(entry["diagnoses"], 1)})
 
-    def _listed(self, entry: Mapping[str, Any], only: str = "", lasting: bool = True) -> list[tuple]:
+    def _listed(self, entry: Mapping[str, Any], lasting: bool = True) -> list[tuple]:
         items = []
-        for kind in [only] if only else codes.BACKGROUND_SHARES:
+        for kind in (*codes.BACKGROUND_SHARES, "certificates"):
             loyalty = 0.3 if not lasting else 0.85 if kind == "drugs" else 1
             for name, chance in entry.get(kind, {}).items():
                 group, habit = codes.named(kind, name), crc32(name.encode())

@@ -31,7 +31,7 @@ def content() -> dict[str, Any]:
 
 def named(kind: str, name: str) -> list[str]:
     """The codes that a key of content.yaml stands for, commonest first."""
-    if kind == "registry":
+    if kind == "certificates":
         return [REGISTRY + code for code in named("diagnoses", name)]
     if kind == "orders":
         return [_order(_names(kind).index(name))]

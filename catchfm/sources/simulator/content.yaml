@@ -268,8 +268,8 @@ conditions:
 #   prodrome      the share of cases that have one, its mean length, and the complaints of its early and late months
 outcomes:
   lung:
-    incidence: 0.0115
-    false_alarms: 0.04
+    incidence: 0.026
+    false_alarms: 0.06
     age_power: 3
     male_ratio: 1.5
     risk_factors: {tobacco dependence: 3, COPD: 2.5, old tuberculosis: 2, asthma: 1.3, head and neck cancer: 3,
@@ -299,8 +299,8 @@ outcomes:
     mortality: 0.25
     registry: 0.9
   liver:
-    incidence: 0.0102
-    false_alarms: 0.04
+    incidence: 0.02
+    false_alarms: 0.06
     age_power: 2.4
     male_ratio: 2
     risk_factors: {hepatitis B: 4, hepatitis C: 4, cirrhosis: 4, alcohol dependence: 2, diabetes: 1.6, fatty liver: 1.5,
@@ -330,8 +330,8 @@ outcomes:
     mortality: 0.2
     registry: 0.9
   pancreatic:
-    incidence: 0.0125
-    false_alarms: 0.04
+    incidence: 0.023
+    false_alarms: 0.06
     age_power: 2.7
     male_ratio: 1.3
     risk_factors: {chronic pancreatitis: 6, diabetes: 2, tobacco dependence: 1.8, alcohol dependence: 1.5,
@@ -361,8 +361,8 @@ outcomes:
     mortality: 0.35
     registry: 0.85
   heart_attack:
-    incidence: 0.005
-    false_alarms: 0.04
+    incidence: 0.008
+    false_alarms: 0.06
     age_power: 3
     male_ratio: 2.2
     risk_factors: {coronary disease: 3, diabetes: 2, hypertension: 1.7, hyperlipidaemia: 1.5, tobacco dependence: 2.2,
@@ -389,8 +389,8 @@ outcomes:
     reviewed: 0.7
     mortality: 0.03
   stroke:
-    incidence: 0.006
-    false_alarms: 0.04
+    incidence: 0.009
+    false_alarms: 0.06
     age_power: 3.5
     male_ratio: 1.4
     risk_factors: {atrial fibrillation: 4, hypertension: 2.5, diabetes: 1.8, tobacco dependence: 1.8,

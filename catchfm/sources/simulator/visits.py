@@ -10,8 +10,8 @@ from catchfm.sources.simulator.world import World
 
 Visits = tuple[np.ndarray, np.ndarray, np.ndarray | int]  # person, time, kind
 
-_COMPLAINTS_BY_AGE = ([0, 6, 15, 30, 60, 85], [10, 7.5, 4.6, 5, 6.6, 8.5])  # a year
-_APPOINTMENT_MONTHS = 2.2
+_COMPLAINTS_BY_AGE = ([0, 6, 15, 30, 60, 85], [11, 8.5, 5.5, 6, 7.5, 9.5])  # a year
+_APPOINTMENT_MONTHS = 2
 _RECURRING = 0.3  # the share of complaints that are one of a person's own three
 
 
@@ -95,6 +95,6 @@ def _episodes(world: World, claims: Claims, lives: Lives, rng: np.random.Generat
         yield person[episode], time, np.where(rng.random(len(slot)) < 0.15 + month / 20, late_kind, early_kind)
 
         work_up = episodes["months"] - prodrome
-        episode, nth = runs((work_up > 0) * (2 + rng.poisson(1, len(episodes))))
+        episode, nth = runs((work_up > 0) + rng.poisson(work_up))
         time = (start + prodrome)[episode] + work_up[episode] * rng.random(len(episode)) * (nth > 0)
         yield person[episode], time, claims.kinds[outcome.name, "work_up"]
