@@ -28,12 +28,13 @@ def hidden_parts(
 def hidden_stages(remaining: Sequence[Sequence[int]], min_count: int) -> set[int]:
     """The stages of a funnel to hide, so that none of the drops between those still shown is small."""
 
-    def close(earlier: int, later: int) -> bool:
-        return any(is_small(abs(a - b), min_count) for a, b in zip(remaining[earlier], remaining[later], strict=True))
+    def close(one: int, other: int) -> bool:
+        return any(is_small(abs(a - b), min_count) for a, b in zip(remaining[one], remaining[other], strict=True))
 
     last = len(remaining) - 1
-    shown = [last]  # the splits add up to it
-    for stage in reversed(range(last)):
-        if not any(close(stage, later) for later in shown):
+    shown: list[int] = []
+    # The ends come first: the splits add up to the last, and the first is the size of the source.
+    for stage in sorted(range(len(remaining)), key=lambda stage: (stage not in (0, last), -stage)):
+        if not any(close(stage, other) for other in shown):
             shown.append(stage)
     return set(range(len(remaining))) - set(shown)

@@ -26,8 +26,11 @@ class Bootstrap:
         bounds = {name: _percentiles(draws) for name, draws in self.draws.items()}
         # Resamples of 0 cases found in 8 all say 0%. With so few, an interval is never narrower than Wilson's.
         few = {name: counts for name, counts in self._proportions.items() if min(counts) < _FEW and sum(counts)}
+        # AUROC varies no more than a share of the rarer class does.
+        if 0 < (rarer := min(self._proportions["prevalence"])) < _FEW:
+            few["auroc"] = rarer * self.values["auroc"], rarer * (1 - self.values["auroc"])
         for name, (successes, failures) in few.items():
-            bounds[name] = _hull(bounds[name], _wilson(float(successes), float(failures)))
+            bounds[name] = _hull(bounds[name], wilson(successes, failures))
         if "ppv" in few:
             with np.errstate(divide="ignore", invalid="ignore"):
                 bounds["relative_risk"] = _hull(bounds["relative_risk"], bounds["ppv"] / self.values["prevalence"])
@@ -63,18 +66,19 @@ def number_patients(subject_ids: np.ndarray) -> np.ndarray:
     return np.unique(subject_ids, return_inverse=True)[1]
 
 
+def wilson(successes: np.ndarray, failures: np.ndarray, z: float = 1.959964) -> np.ndarray:
+    """The low and the high bound of a share of independent rows."""
+    rows = successes + failures
+    centre, half = successes + z**2 / 2, z * np.sqrt(successes * failures / rows + z**2 / 4)
+    return np.clip(np.array([centre - half, centre + half]) / (rows + z**2), 0, 1)
+
+
 def _percentiles(draws: np.ndarray) -> np.ndarray:
     defined = np.sort(draws[~np.isnan(draws)])
     if len(defined) <= len(draws) / 2:
         return np.full(2, np.nan)
     tail = int(0.025 * (len(defined) - 1))
     return defined[[tail, -1 - tail]]
-
-
-def _wilson(successes: float, failures: float, z: float = 1.959964) -> np.ndarray:
-    rows = successes + failures
-    half = z * np.sqrt(successes * failures / rows + z**2 / 4)
-    return np.clip((successes + z**2 / 2 + np.array([-half, half])) / (rows + z**2), 0, 1)
 
 
 def _hull(one: np.ndarray, other: np.ndarray) -> np.ndarray:

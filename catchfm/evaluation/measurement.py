@@ -53,6 +53,8 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         **_design(evidence, config, seed),
         "threshold": model.threshold,
         "target_specificity": config.specificity,
+        "resamples": config.resamples,
+        "seed": seed,
         "weak_on_tuning": evidence.calibration.weak,
         "counts": {
             **_counts(rows),

@@ -1,16 +1,41 @@
-"""report.html."""
+"""report.html: what the template needs beyond metrics.json."""
 
-from html import escape
+import platform
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from catchfm.evaluation.calibration import labels_of
+from catchfm.evaluation.charts import ranking_charts, risk_charts, training_charts
 from catchfm.evaluation.config import EvaluationConfig
+from catchfm.evaluation.disclosure import hidden_stages, is_small
 from catchfm.evaluation.evidence import Evidence, Risks
-from catchfm.storage import atomic
+from catchfm.evaluation.pages import write_page
+from catchfm.evaluation.wording import SERIES
+
+_LIBRARIES = ("catchfm", "torch", "lightning", "numpy", "pyarrow")
 
 
 def write_report(
     path: Path, evidence: Evidence, risks: dict[str, Risks], metrics: dict[str, Any], config: EvaluationConfig
 ) -> None:
-    with atomic(path) as partial:
-        partial.write_text(f"<!doctype html><pre>{escape(str(metrics['held_out']))}</pre>", encoding="utf-8")
+    labels, audit = labels_of(evidence.held_out), evidence.cohort.audit
+    series = {SERIES[key]: value for key, value in risks.items()}
+    stages = [(stage["rows"], stage["patients"]) for stage in audit["attrition"]]
+    write_page(
+        path,
+        "report.html",
+        m=metrics,
+        audit=audit,
+        source=evidence.source,
+        cohort=evidence.config["cohort"],
+        config=config,
+        small=lambda *counts: any(is_small(round(count), config.min_count) for count in counts),
+        hidden_stages=hidden_stages(stages, config.min_count),
+        charts=ranking_charts(series, labels) + risk_charts(series, labels),
+        training_charts=training_charts(evidence.curves),
+        settings=yaml.safe_dump(evidence.config, sort_keys=False, allow_unicode=True),
+        versions={"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+    )

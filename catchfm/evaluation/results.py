@@ -6,28 +6,33 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks
+from catchfm.evaluation.floor import require_both_classes
 from catchfm.evaluation.measurement import held_out_risks, measure
 from catchfm.evaluation.report import write_report
 from catchfm.evaluation.summary import print_summary
-from catchfm.storage import atomic, write_json
+from catchfm.storage import atomic, remove, write_json
 
 __all__ = ["Evidence", "print_summary", "write_results"]
 
 
 def write_results(out: Path, evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, Any]:
     """Returns what it wrote to metrics.json, which comes last and so marks a finished run."""
+    require_both_classes(labels_of(evidence.held_out), "held_out")
     risks = held_out_risks(evidence, config.specificity)
     metrics = {
         "model": evidence.model,
         "source": evidence.source["name"],
         "simulated": evidence.source["simulated"],
         "task": evidence.cohort.audit["task"],
+        "outcome": evidence.cohort.audit["task"],
         "design": evidence.cohort.audit["design"],
         **measure(evidence, risks, config, seed),
         **evidence.extra,
     }
+    remove(out / "metrics.json")
     _write_predictions(out / "predictions.parquet", evidence.held_out, risks["held_out"])
     write_report(out / "report.html", evidence, risks, metrics, config)
     write_json(out / "metrics.json", metrics)

@@ -1,5 +1,6 @@
-"""The closing summary of a run, on standard output."""
+"""The closing summary of a run or a comparison, on standard output."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,12 @@ from rich.table import Column, Table
 
 from catchfm.evaluation.wording import MAIN, METRICS, SERIES, interval, number, percent
 
+_SHORT = {name: METRICS[name][0] for name in MAIN} | {"auprc": "AUPRC"}
+_SIMULATED = "The data are simulated, so these figures are not clinical evidence."
+
 
 def print_summary(metrics: dict[str, Any], out: Path) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = _console()
     lines = []
     if pretrain := metrics.get("pretrain"):
         figures = {
@@ -30,22 +34,45 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
             f"{counts['rows']:,} held-out rows of {counts['patients']:,} patients (95% intervals)",
             soft_wrap=True,
         )
-        console.print(_table(metrics))
+        console.print(_beside_floor(metrics))
         lines = _notes(metrics) + lines + [f"Report:  {out / 'report.html'}"]
     console.print("\n".join([*lines, f"Results: {out}"]), soft_wrap=True)
 
 
-def _table(metrics: dict[str, Any]) -> Table:
+def print_comparison(estimates: dict[str, Any], differences: dict[str, Any], simulated: bool, out: Path) -> None:
+    names = MAIN[:3]
+    table = _table(_SHORT[name] for name in names)
+    for run, values in estimates.items():
+        table.add_row(run, *(_cell(values[name], name) for name in names))
+        if run in differences:
+            cells = (_cell(differences[run][name], name, "+").replace(" (", "\n(") for name in names)
+            table.add_row("  difference", *cells)
+    console = _console()
+    console.print(table)
+    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals.", *[_SIMULATED] * simulated]
+    console.print("\n".join([*lines, f"Results: {out / 'compare.html'} and compare.csv"]), soft_wrap=True)
+
+
+def _console() -> Console:
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def _beside_floor(metrics: dict[str, Any]) -> Table:
     series = [key for key in SERIES if metrics.get(key)]
-    columns = (Column(SERIES[key], overflow="fold") for key in series)
-    table = Table("", *columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    table = _table(SERIES[key] for key in series)
     for name in MAIN:
-        estimates = (metrics[key][name] for key in series)
-        cells = (
-            f"{number(e['value'], name)} {interval(e, name).replace(' to ', '-').replace('%', '')}" for e in estimates
-        )
-        table.add_row("AUPRC" if name == "auprc" else METRICS[name][0], *cells)
+        table.add_row(_SHORT[name], *(_cell(metrics[key][name], name) for key in series))
     return table
+
+
+def _table(headers: Iterable[str]) -> Table:
+    columns = (Column(header, overflow="fold") for header in ("", *headers))
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+
+
+def _cell(estimate: dict[str, float | None], name: str, sign: str = "") -> str:
+    bounds = interval(estimate, name, sign).replace(" to ", ", ")
+    return f"{number(estimate['value'], name, sign)} {bounds}".strip()
 
 
 def _notes(metrics: dict[str, Any]) -> list[str]:
@@ -54,12 +81,12 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
         f"which gave {100 * metrics['target_specificity']:g}% specificity or better on the tuning patients."
     ]
     if design := metrics.get("design_held_out"):
-        auroc = f"{number(design['auroc']['value'], 'auroc')} {interval(design['auroc'], 'auroc')}".strip()
+        auroc = _cell(design["auroc"], "auroc")
         notes.append(
             f"The table is for the population. On the {metrics['design']} design's own test set: AUROC {auroc}."
         )
     if metrics.get("weak_on_tuning"):
         notes.append("The model's output did not rise with risk on the tuning patients: do not rely on its ranking.")
     if metrics["simulated"]:
-        notes.append("The data are simulated, so these figures are not clinical evidence.")
+        notes.append(_SIMULATED)
     return notes

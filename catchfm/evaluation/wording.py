@@ -17,7 +17,7 @@ METRICS = {
     "npv": ("NPV", ".2%"),
     "ppv_at_prevalence": ("PPV at the given prevalence", ".2%"),
     "npv_at_prevalence": ("NPV at the given prevalence", ".3%"),
-    "sensitivity_at_specificity": ("Sensitivity read off the ROC curve", ".1%"),
+    "sensitivity_at_specificity": ("Sensitivity off the ROC curve", ".1%"),
     "prevalence": ("Prevalence", ".2%"),
     "flagged_share": ("Share flagged", ".2%"),
     "relative_risk": ("Relative risk when flagged", ".1f"),
@@ -27,7 +27,7 @@ METRICS = {
     "brier": ("Brier score", ".5f"),
     "calibration_slope": ("Calibration slope", ".2f"),
     "calibration_intercept": ("Calibration intercept", ".2f"),
-    "observed_to_expected": ("Observed / expected cases", ".2f"),
+    "observed_to_expected": ("Observed / expected", ".2f"),
     "accuracy": ("Accuracy", ".2%"),
     "macro_precision": ("Macro precision", ".3f"),
     "macro_recall": ("Macro recall", ".3f"),
@@ -47,11 +47,11 @@ def interval(estimate: Mapping[str, float | None], metric: str, sign: str = "") 
     """The bounds in brackets, or nothing if there are none."""
     if estimate["low"] is None and estimate["high"] is None:
         return ""
-    return f"({number(estimate['low'], metric, sign)} to {number(estimate['high'], metric, sign)})"
+    return f"({number(estimate['low'], metric, sign)} to {number(estimate['high'], metric, sign)})".replace("%", "")
 
 
 def percent(share: float) -> str:
     """To three significant digits, without an exponent."""
     digits = max(0, 2 - floor(log10(100 * share))) if share > 0 else 0
-    text = f"{100 * share:.{digits}f}"
+    text = f"{100 * share:z.{digits}f}"
     return f"{text.rstrip('0').rstrip('.') if digits else text}%"

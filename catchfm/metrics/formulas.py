@@ -65,7 +65,7 @@ def classification(counts: Confusion) -> Values:
         "accuracy": 1 - ratio(errors, sum(counts)),
         "macro_precision": np.where(np.isnan(recall), np.nan, precision),
         "macro_recall": recall,
-        "macro_f1": np.where(np.isnan(recall), np.nan, f1 / 2),
+        "macro_f1": np.where(np.isnan(recall), np.nan, f1),
     }
 
 
