@@ -73,7 +73,8 @@ def _episodes(
     januaries = np.arange(-LONGEST_EPISODE, world.months, 12)
     parts, is_case = [], []
     for number, outcome in enumerate(world.outcomes):
-        cases, false_alarms = np.stack([outcome.monthly_rates(birth, male, onsets, j) for j in januaries], axis=-1)
+        yearly = [outcome.monthly_rates(birth, male, onsets, january) for january in januaries.tolist()]
+        cases, false_alarms = np.stack(yearly, axis=-1)
         for rate, lengths in ((cases, outcome.case), (false_alarms, outcome.false_alarm)):
             cell = np.repeat(np.arange(rate.size), rng.poisson(12 * rate).ravel())
             part = np.empty(len(cell), EPISODE)
