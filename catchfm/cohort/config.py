@@ -1,15 +1,103 @@
 """The `cohort` section of a config. A design recipe holds other defaults for the same keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from math import isclose
+from typing import Any
+
+from catchfm.errors import UserError, unknown
+
+SPLITS = ("train", "tuning", "held_out")
+
+_CHOICES = {
+    "sampling": ("yearly", "matched", "last_record"),
+    "confirm": ("none", "second_code", "registry", "either"),
+    "controls": ("matched", "random"),
+    "controls_never": ("none", "outcome", "malignancy", "neoplasm"),
+}
+_RANGES = {
+    "gap_months": (0, 1200),
+    "horizon_months": (1, 1200),
+    "history_months": (1, 12_000),
+    "min_history_months": (0, 1200),
+    "min_age": (0, 120),
+    "case_control_gap_months": (0, 1200),
+    "case_control_min_history_months": (0, 1200),
+    "enrolment_months": (0, 1200),
+    "controls_per_case": (1, 10_000),
+    "match_age_years": (0, 120),
+    "match_visit_days": (0, 36_500),
+    "match_history_months": (0, 1200),
+    "match_lifetime_months": (0, 1200),
+    "widen": (0, 10),
+    "seed": (0, 2**63 - 1),
+}
 
 
 @dataclass
 class CohortConfig:
+    """docs/cohorts.md describes each key."""
+
     task: str = "lung"
     design: str = "population"
+    labels: str | None = None
     gap_months: int = 12
     horizon_months: int = 12
     history_months: int = 60
     min_history_months: int = 12
+    min_age: int = 18
     prior_cancer: bool = False
+    confirm: str = "none"
+    split_fractions: list[float] = field(default_factory=lambda: [0.6, 0.2, 0.2])
+    pretrain_fraction: float = 0.0
+    sampling: str = "yearly"
+
+    # For a case-control design's own rows, never for its population.
+    case_control_gap_months: int | None = None
+    case_control_min_history_months: int | None = None
+    enrolment_months: int = 0
+    visit_each_year: bool = False
+    controls_never: str = "none"
+
+    # For `sampling: matched`. A tolerance of null turns that step off.
+    controls: str = "matched"
+    controls_per_case: int = 10
+    reuse_controls: bool = True
+    match_age_years: int | None = 2
+    match_visit_days: int | None = 30
+    match_history_months: int | None = 12
+    match_lifetime_months: int | None = None
+    widen: int = 0
     seed: int = 0
+
+    # The task's recipe as `resolved` read it, so that a saved model needs no file.
+    outcome: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        for key, choices in _CHOICES.items():
+            if getattr(self, key) not in choices:
+                raise unknown(f"cohort.{key}", str(getattr(self, key)), choices)
+        for key, (low, high) in _RANGES.items():
+            if (value := getattr(self, key)) is not None and not low <= value <= high:
+                raise UserError(f"cohort.{key} must be from {low} to {high:,}, not {value}.")
+        shares = self.split_fractions
+        if len(shares) != len(SPLITS) or min(shares) < 0 or not isclose(sum(shares), 1):
+            raise UserError("cohort.split_fractions must be the shares of train, tuning and held_out, adding up to 1.")
+        if not 0 <= self.pretrain_fraction < 1:
+            raise UserError(f"cohort.pretrain_fraction must be at least 0 and under 1, not {self.pretrain_fraction}.")
+        if self.labels and self.case_control:
+            raise UserError(f"cohort.labels is a whole cohort: remove it or cohort.design={self.design}.")
+        if self.labels and self.confirm != "none":
+            raise UserError("cohort.confirm cannot change the labels of cohort.labels: remove one of the two.")
+        if not self.case_control and (self.enrolment_months or self.visit_each_year or self.controls_never != "none"):
+            raise UserError(
+                "cohort.enrolment_months, .visit_each_year and .controls_never need a case-control design, "
+                "such as cohort.design=matched."
+            )
+
+    @property
+    def case_control(self) -> bool:
+        return self.sampling != "yearly"
+
+    @property
+    def pretrain_split(self) -> str:
+        return "pretrain" if self.pretrain_fraction else "train"

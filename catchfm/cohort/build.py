@@ -1,0 +1,68 @@
+"""The cohort stage's entry points. DuckDB is imported only when something is not in the cache."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catchfm.cohort.cohort import Cohort
+from catchfm.cohort.config import CohortConfig
+from catchfm.cohort.labels import label_files
+from catchfm.cohort.tasks import resolved, with_outcome
+from catchfm.sources.config import DataConfig
+from catchfm.sources.events import Events
+from catchfm.storage import cached, code_digest
+
+__all__ = ["eligible", "id_hashes", "load_cohort", "load_splits", "resolved"]
+
+
+def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohort:
+    """The labelled rows of a design or of label files, with their audit."""
+    config = with_outcome(config)
+    labels = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in label_files(config.labels)]
+
+    def build(folder: Path) -> None:
+        from catchfm.cohort.assemble import write_cohort
+
+        write_cohort(events, data, config, folder)
+
+    path = _cached(events, data, "cohort", [asdict(config), data.end, labels], build)
+    return Cohort(path, config.case_control, config.pretrain_split)
+
+
+def load_splits(events: Events, data: DataConfig, config: CohortConfig) -> tuple[pa.Table, str]:
+    """What `Cohort.splits` and `Cohort.pretrain_split` give, with no cohort built."""
+
+    def build(folder: Path) -> None:
+        from catchfm.cohort.splits import assign_splits
+        from catchfm.cohort.study import open_study
+
+        with open_study(events, data, config, folder) as study:
+            assign_splits(study)
+            study.write("SELECT subject_id, split, id_hash FROM splits ORDER BY subject_id", folder / "splits.parquet")
+
+    path = _cached(events, data, "splits", [config.split_fractions, config.pretrain_fraction], build)
+    return pq.ParquetFile(path / "splits.parquet").read(), config.pretrain_split
+
+
+def id_hashes(events: Events, data: DataConfig) -> pa.Table:
+    """Each subject_id with its id_hash: the first 8 bytes, big-endian, of the MD5 of the UTF-8 source ID."""
+    return load_splits(events, data, CohortConfig())[0].select(["subject_id", "id_hash"])
+
+
+def eligible(
+    events: Events, data: DataConfig, config: CohortConfig, as_of: date | Literal["last"]
+) -> tuple[pa.Table, dict[str, int]]:
+    """A row for everyone who can be scored, and how many others fail each rule first."""
+    from catchfm.cohort.scoring import eligible_rows
+
+    return eligible_rows(events, data, resolved(config), as_of)
+
+
+def _cached(events: Events, data: DataConfig, stage: str, settings: object, build: Callable[[Path], None]) -> Path:
+    key = [events.path.name, settings, code_digest(Path(__file__).parent)]
+    return cached(Path(data.cache).expanduser(), stage, key, build)

@@ -1,0 +1,104 @@
+"""The rules for who is eligible at a prediction time, which every design and scoring share."""
+
+from typing import Any, NamedTuple
+
+from catchfm.cohort.study import Study
+
+
+class Rule(NamedTuple):
+    step: str  # who is left, for the attrition table
+    condition: str  # SQL on the columns of `describe`; null fails
+    reason: str = ""  # who is not, for scoring
+
+
+# Months count as 31 days, so that the age is a whole number exactly on a birthday.
+AGE = "year(t) - year(birth) + (31 * (month(t) - month(birth)) + day(t) - day(birth)) / 372"
+
+IN_A_SPLIT = Rule("In train, tuning or held_out", "split IN ('train', 'tuning', 'held_out')")
+
+FEATURES = """
+    last_day, age, sex, visits::INTEGER AS visits, greatest(t - first_record, 0)::INTEGER AS history_days,
+    coalesce(first_malignancy <= last_day, false) AS prior_cancer
+"""
+
+
+def eligibility(study: Study) -> list[Rule]:
+    config = study.config
+    assert config.outcome
+    rules = [
+        Rule("Has a record by t", "first_record <= t", "no record yet"),
+        Rule(f"Aged {config.min_age} or older", "age IS NULL OR age >= $min_age", f"under {config.min_age}"),
+        Rule("Alive", "death IS NULL OR death > t", "died"),
+    ]
+    if study.value("SELECT count(*) FROM cover"):
+        rules.append(Rule("Covered", "covered_to IS NOT NULL", "not covered"))
+    rules += [
+        Rule(
+            f"First record at least {config.min_history_months} months earlier",
+            "first_record <= t - to_months($min_history_months)",
+            f"under {config.min_history_months} months of history",
+        ),
+        Rule(
+            f"A visit in the last {config.history_months} months",
+            "visits > 0",
+            f"no visit in the last {config.history_months} months",
+        ),
+        Rule("No target code so far", "first_target IS NULL OR first_target > t", "already diagnosed"),
+    ]
+    if config.outcome["cancer"] and not config.prior_cancer:
+        rules.append(Rule("No malignancy so far", "first_malignancy IS NULL OR first_malignancy > t", "earlier cancer"))
+    return rules
+
+
+def describe(candidates: str) -> str:
+    """SQL that adds the person, their age, cover and visit count to candidates (subject_id, t, last_day, ...)."""
+    return f"""
+        WITH candidates AS ({candidates}), windows AS (
+            SELECT DISTINCT subject_id, last_day, (last_day - to_months($history_months))::DATE AS opens FROM candidates
+        ), counted AS (
+            SELECT subject_id, last_day, count(*) AS visits
+            FROM visits JOIN windows USING (subject_id) WHERE day > opens AND day <= last_day GROUP BY ALL
+        )
+        SELECT candidates.*, people.* EXCLUDE (subject_id), {AGE} AS age, covered_from, covered_to,
+               coalesce(counted.visits, 0) AS visits
+        FROM candidates
+        JOIN people USING (subject_id)
+        LEFT JOIN counted USING (subject_id, last_day)
+        LEFT JOIN cover ON cover.subject_id = candidates.subject_id AND t BETWEEN covered_from AND covered_to
+    """
+
+
+def judge(study: Study, table: str, candidates: str, rules: list[Rule], **values: object) -> None:
+    """Create a table of described candidates, with how many rules each `passed` before it failed one."""
+    failures = " ".join(f"WHEN ({rule.condition}) IS NOT true THEN {index}" for index, rule in enumerate(rules))
+    study.create(
+        table,
+        f"""SELECT *, passed = {len(rules)} AS kept FROM (
+                SELECT *, (CASE {failures} ELSE {len(rules)} END)::TINYINT AS passed
+                FROM ({describe(candidates)}) AS described)""",
+        **values,
+    )
+
+
+def attrition(study: Study, table: str, rules: list[Rule]) -> list[dict[str, Any]]:
+    """The rows and patients of a judged table that are left after each rule."""
+    rows = dict(study.run(f"SELECT passed, count(*) FROM {table} GROUP BY ALL").fetchall())
+    furthest = f"SELECT max(passed) AS passed FROM {table} GROUP BY subject_id"
+    patients = dict(study.run(f"SELECT passed, count(*) FROM ({furthest}) GROUP BY ALL").fetchall())
+    return [
+        {
+            "step": rule.step,
+            "rows": sum(count for passed, count in rows.items() if passed > index),
+            "patients": sum(count for passed, count in patients.items() if passed > index),
+        }
+        for index, rule in enumerate(rules)
+    ]
+
+
+def labelled(label: str, follow_up_to: str) -> str:
+    """SQL for a cohort's columns, from a judged table's."""
+    return f"""
+        subject_id, t::TIMESTAMP AS prediction_time, coalesce({label}, false) AS boolean_value, split, {FEATURES},
+        NOT boolean_value AND coalesce(least(death, covered_to) < {follow_up_to}, false) AS censored,
+        if(boolean_value, diagnosed - t, NULL)::INTEGER AS days_to_diagnosis
+    """

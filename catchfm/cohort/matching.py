@@ -1,0 +1,128 @@
+"""Draws each case's controls.
+
+People are lined up by split, sex and birth date, so those of a case's split, sex and age are one stretch of the line.
+Each case walks its stretch in a seeded random order, in growing rounds, and takes the first people who pass. The walk
+is bounded, so the work grows with the cases and not with cases times people.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from catchfm.cohort.eligibility import Rule, judge
+from catchfm.cohort.study import Study
+
+_DRAWS_PER_CONTROL = 400
+_MIN_DRAWS = 4000
+_WIDENING = {"match_age_years": 2, "match_visit_days": 30, "match_history_months": 12, "match_lifetime_months": 12}
+
+# One number that sorts by sex, then birth. Unknown ages lie together, further from known ones than any tolerance.
+_PLACE = (
+    "(CASE sex WHEN 'F' THEN 1 WHEN 'M' THEN 2 ELSE 3 END) * 100000000 + coalesce({day} - DATE '0001-01-01', 9000000)"
+)
+_LINE = f"""
+    SELECT *, row_number() OVER (ORDER BY place, id_hash, subject_id) - 1 AS position
+    FROM (
+        SELECT subject_id, id_hash, first_record, last_record, diagnosed, death,
+               list_position(['train', 'tuning', 'held_out'], split) * 1000000000::BIGINT
+                   + {_PLACE.format(day="birth")} AS place
+        FROM people WHERE first_record IS NOT NULL AND ({{may_be_control}})
+    ) WHERE place IS NOT NULL
+"""
+# Age is in whole years at t.
+_STRETCHES = f"""
+    SELECT match_id, list_position(['train', 'tuning', 'held_out'], split) * 1000000000::BIGINT AS base,
+           floor(age)::INTEGER AS years, coalesce($match_age_years, 200) AS slack,
+           base + if($controls = 'random', 0, {_PLACE.format(day="((t - to_years(years + slack + 1))::DATE + 1)")}) AS low,
+           base + if($controls = 'random', 999999999, {_PLACE.format(day="(t - to_years(years - slack))::DATE")}) AS high
+    FROM cases ANTI JOIN (FROM matched WHERE NOT is_case) USING (match_id) ORDER BY match_id
+"""
+_DRAWN = """
+    WITH short AS (
+        SELECT * FROM walks JOIN cases USING (match_id)
+        WHERE size > $start AND match_id IN (FROM matched SELECT match_id GROUP BY ALL HAVING count(*) <= $controls_per_case)
+    ), draws AS (
+        SELECT *, first + (shift + draw * stride) % size AS position
+        FROM (SELECT *, unnest(range($start, least($stop, size))) AS draw FROM short)
+    ), alike AS (
+        SELECT line.subject_id, match_id, draw, index_date, t, t AS last_day, false AS is_case
+        FROM draws JOIN line USING (position)
+        WHERE line.first_record <= t AND coalesce(line.diagnosed > index_date, true)
+          AND coalesce(line.death >= index_date, true) AND {similar}
+    )
+    SELECT * FROM alike {visiting}
+"""
+_SAME_HISTORY = "abs(line.first_record - draws.first_record) <= $match_history_months * 30.4375"
+_SAME_LIFETIME = """abs((line.last_record - line.first_record) - (draws.last_record - draws.first_record))
+    <= $match_lifetime_months * 30.4375"""
+_SAME_DAY = "SEMI JOIN visits ON visits.subject_id = alike.subject_id AND day = index_date"
+_NEAR_DAY = "SEMI JOIN visits ON visits.subject_id = alike.subject_id AND abs(day - index_date) <= $match_visit_days"
+# Someone whom several cases want goes to the case for which they come earliest.
+_TAKE = """
+    INSERT INTO matched BY NAME
+    WITH free AS (
+        SELECT *, row_number() OVER (PARTITION BY match_id ORDER BY draw) AS choice
+        FROM (FROM drawn WHERE kept) ANTI JOIN {taken} USING ({once})
+    ), won AS (
+        FROM free QUALIFY row_number() OVER (PARTITION BY {once} ORDER BY choice, draw, match_id) = 1
+    )
+    SELECT * EXCLUDE (draw, choice, members)
+    FROM won JOIN (SELECT match_id, count(*) AS members FROM matched GROUP BY ALL) USING (match_id)
+    QUALIFY members + row_number() OVER (PARTITION BY match_id ORDER BY choice) <= $controls_per_case + 1
+"""
+
+
+def match_controls(study: Study, rules: list[Rule], may_be_control: str) -> int:
+    """Create `matched` from the cases in `indexed`, and return how many of them needed wider tolerances."""
+    config = study.config
+    study.create("line", _LINE.format(may_be_control=may_be_control))
+    study.create(
+        "matched", "SELECT *, row_number() OVER (ORDER BY id_hash, subject_id) AS match_id FROM indexed WHERE kept"
+    )
+    study.create("cases", "SELECT match_id, split, sex, age, index_date, t, first_record, last_record FROM matched")
+    places = study.table("SELECT place FROM line ORDER BY position")["place"].to_numpy()
+    random = np.random.default_rng(config.seed)
+    with_controls = []
+    for step in range(config.widen + 1):
+        wider = {
+            key: getattr(config, key) + step * more
+            for key, more in _WIDENING.items()
+            if getattr(config, key) is not None
+        }
+        _walk(replace(study, config=replace(config, **wider)), rules, places, random)
+        with_controls.append(study.value("SELECT count(DISTINCT match_id) FROM matched WHERE NOT is_case"))
+    study.run("DELETE FROM matched WHERE match_id NOT IN (SELECT match_id FROM matched WHERE NOT is_case)")
+    return with_controls[-1] - with_controls[0]
+
+
+def _walk(study: Study, rules: list[Rule], places: np.ndarray, random: np.random.Generator) -> None:
+    """Add controls for the cases that have none."""
+    config = study.config
+    stretches = study.table(_STRETCHES)
+    first = np.searchsorted(places, stretches["low"].to_numpy())
+    size = np.searchsorted(places, stretches["high"].to_numpy(), side="right") - first
+    shift, stride = random.integers(1, 2**31, (2, len(size)))
+    # A stride that shares no factor with the size reaches everyone once.
+    while (shared := (np.gcd(stride, size) > 1) & (size > 0)).any():
+        stride += shared
+    walks = {"match_id": stretches["match_id"], "first": first, "size": size, "shift": shift, "stride": stride}
+    study.connection.register("walks", pa.table(walks))
+
+    similar, visiting = ["true"], ""
+    if config.controls == "matched":
+        similar += [_SAME_HISTORY] * (config.match_history_months is not None)
+        similar += [_SAME_LIFETIME] * (config.match_lifetime_months is not None)
+        visiting = {None: "", 0: _SAME_DAY}.get(config.match_visit_days, _NEAR_DAY)
+    once = "subject_id, t" if config.reuse_controls else "subject_id"
+    limit = min(int(size.max(initial=0)), max(_MIN_DRAWS, _DRAWS_PER_CONTROL * config.controls_per_case))
+    start = 0
+    while start < limit:
+        stop = min(limit, max(3 * start, 32, 4 * config.controls_per_case))
+        study.create(
+            "draws_passed", _DRAWN.format(similar=" AND ".join(similar), visiting=visiting), start=start, stop=stop
+        )
+        if study.value("SELECT count(*) FROM draws_passed"):
+            judge(study, "drawn", "FROM draws_passed", rules)
+            study.run(_TAKE.format(once=once, taken="matched"))
+        start = stop

@@ -1,0 +1,57 @@
+"""Reduces the events, in one scan, to what the rules need: visits, periods of cover and a row for each person."""
+
+from datetime import date
+
+from catchfm.cohort.codes import Kind, classify_codes
+from catchfm.cohort.study import EVENTS, Study
+
+_DAYS = f"""
+    SELECT subject_id, time::DATE AS day, bit_or(kind) AS kind FROM {EVENTS} JOIN kinds USING (code) GROUP BY ALL
+"""
+_COVER = f"""
+    WITH starts AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_START} > 0),
+         stops AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_END} > 0)
+    SELECT starts.subject_id, starts.day AS covered_from, coalesce(min(stops.day), DATE '9999-12-31') AS covered_to
+    FROM starts LEFT JOIN stops ON starts.subject_id = stops.subject_id AND stops.day >= starts.day
+    GROUP BY starts.subject_id, starts.day
+"""
+_PEOPLE = f"""
+    WITH records AS (
+        SELECT subject_id, min(day) AS first_record, max(day) AS last_record
+        FROM visits WHERE day <= $until GROUP BY subject_id
+    ), facts AS (
+        SELECT subject_id,
+               min(day) FILTER (WHERE kind & {Kind.BIRTH} > 0) AS birth,
+               min(day) FILTER (WHERE kind & {Kind.DEATH} > 0) AS death,
+               CASE bit_or(kind) & {Kind.FEMALE | Kind.MALE}
+                   WHEN {Kind.FEMALE} THEN 'F' WHEN {Kind.MALE} THEN 'M' END AS sex
+        FROM days WHERE kind >= {Kind.BIRTH} GROUP BY subject_id
+    ), diseases AS (
+        SELECT subject_id,
+               min(day) FILTER (WHERE kind & {Kind.TARGET} > 0) AS first_code,
+               min(day) FILTER (WHERE kind & {Kind.TARGET | Kind.REGISTERED} > 0) AS first_target,
+               min(day) FILTER (WHERE kind & {Kind.MALIGNANCY} > 0) AS first_malignancy,
+               min(day) FILTER (WHERE kind & {Kind.NEOPLASM} > 0) AS first_neoplasm,
+               count(*) FILTER (WHERE kind & {Kind.TARGET} > 0) > 1 AS repeated,
+               bool_or(kind & {Kind.REGISTERED} > 0) AS registered
+        FROM days WHERE kind > {Kind.RECORD} AND day <= $until GROUP BY subject_id
+    )
+    SELECT * EXCLUDE (first_code, repeated, registered),
+           CASE WHEN $confirm = 'none'
+                  OR ($confirm IN ('second_code', 'either') AND repeated)
+                  OR ($confirm IN ('registry', 'either') AND registered) THEN first_code END AS diagnosed
+    FROM everyone
+    LEFT JOIN records USING (subject_id) LEFT JOIN facts USING (subject_id) LEFT JOIN diseases USING (subject_id)
+"""
+
+
+def summarise_people(study: Study, everyone: str, until: date | None) -> None:
+    """Create `visits`, `cover`, and `people`: the table `everyone` with each person's key dates up to `until`.
+
+    `first_target` is any mention of the outcome. `diagnosed` is the day of the first code, if the case is confirmed.
+    """
+    classify_codes(study)
+    study.create("days", _DAYS)
+    study.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
+    study.create("cover", _COVER)
+    study.create("people", f"WITH everyone AS (FROM {everyone}) FROM ({_PEOPLE})", until=until or date.max)

@@ -1,0 +1,55 @@
+"""Puts each patient in one split."""
+
+from itertools import accumulate
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catchfm.cohort.study import Study
+from catchfm.errors import UserError
+
+# The splits lie in this order along the hash, so with 80% set aside nobody outside `pretrain` is in the default `train`.
+_BY_HASH = """
+    SELECT *, CASE WHEN id_hash / pow(2, 64) < $bounds[1] THEN 'pretrain'
+                   WHEN id_hash / pow(2, 64) < $bounds[2] THEN 'train'
+                   WHEN id_hash / pow(2, 64) < $bounds[3] THEN 'tuning'
+                   ELSE 'held_out' END AS split
+    FROM patients
+"""
+# The low half of the hash, as the dataset's splits may themselves have come from the high half.
+_AS_SUPPLIED = """
+    SELECT patients.*,
+           CASE WHEN split = 'train' AND id_hash % 4294967296 / pow(2, 32) < $pretrain_fraction THEN 'pretrain'
+                WHEN split IN ('train', 'tuning', 'held_out') THEN split END AS split
+    FROM patients LEFT JOIN (SELECT DISTINCT subject_id, split FROM supplied) USING (subject_id)
+"""
+
+
+def list_patients(study: Study) -> None:
+    """Create `patients`: subject_id, source_id and id_hash."""
+    study.connection.register("subject_ids", pq.ParquetFile(study.events.subject_ids_file).read())
+    study.create(
+        "patients", "SELECT subject_id, source_id, ('0x' || md5(source_id)[:16])::UBIGINT AS id_hash FROM subject_ids"
+    )
+
+
+def assign_splits(study: Study) -> None:
+    """Create `splits`: the patients with their split, which is null if the dataset's own splits omit them."""
+    list_patients(study)
+    if file := study.events.splits_file:
+        _supply(study, pq.ParquetFile(file).read())
+        study.create("splits", _AS_SUPPLIED)
+    else:
+        aside = study.config.pretrain_fraction
+        shares = accumulate([0.0, *study.config.split_fractions])
+        study.create("splits", _BY_HASH, bounds=[aside + (1 - aside) * share for share in shares])
+
+
+def _supply(study: Study, splits: pa.Table) -> None:
+    study.connection.register("supplied", splits)
+    overlap = study.value(
+        """SELECT count(*) FROM (
+               SELECT subject_id FROM supplied GROUP BY subject_id HAVING count(DISTINCT coalesce(split, '')) > 1)"""
+    )
+    if overlap:
+        raise UserError(f"subject_splits.parquet puts {overlap:,} patients in more than one split: give each one.")

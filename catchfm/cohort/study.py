@@ -1,0 +1,74 @@
+"""The database in which a cohort is built."""
+
+import glob
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from catchfm.cohort.config import CohortConfig
+from catchfm.database import connect
+from catchfm.errors import UserError
+from catchfm.sources.config import DataConfig
+from catchfm.sources.events import Events
+
+EVENTS = "read_parquet($event_files, hive_partitioning = false)"
+
+
+@dataclass(frozen=True)
+class Study:
+    """Runs SQL in which `$name` is a key of the config, a fact about the data, or a keyword argument."""
+
+    connection: duckdb.DuckDBPyConnection
+    events: Events
+    config: CohortConfig
+    end: date | None  # None where each patient's dates are shifted, and follow-up is their own
+
+    def run(self, sql: str, **values: object) -> duckdb.DuckDBPyConnection:
+        return self.connection.execute(sql, self._bind(sql, values))
+
+    def _bind(self, sql: str, values: dict[str, object]) -> dict[str, object]:
+        known = {
+            **asdict(self.config),
+            "event_files": [glob.escape(str(file)) for file in self.events.files],
+            "end": self.end or date.max,
+            "outcomes_from": date.fromisoformat(self.events.info.get("outcomes_from") or "0001-01-01"),
+            **values,
+        }
+        return {name: known[name] for name in re.findall(r"\$(\w+)", sql)}
+
+    def create(self, table: str, sql: str, **values: object) -> None:
+        self.run(f"CREATE OR REPLACE TABLE {table} AS {sql}", **values)
+
+    def table(self, sql: str, **values: object) -> pa.Table:
+        return self.connection.sql(sql, params=self._bind(sql, values)).to_arrow_table()
+
+    def records(self, sql: str, **values: object) -> list[dict[str, Any]]:
+        return self.table(sql, **values).to_pylist()
+
+    def value(self, sql: str, **values: object) -> Any:
+        return self.run(sql, **values).fetchall()[0][0]
+
+    def write(self, sql: str, file: Path) -> None:
+        self.run(f"COPY ({sql}) TO $file (FORMAT parquet)", file=str(file))
+
+
+@contextmanager
+def open_study(events: Events, data: DataConfig, config: CohortConfig, scratch: Path) -> Iterator[Study]:
+    end = None if events.info.get("shifted_dates") else events.end
+    if data.end is not None:
+        try:
+            end = date.fromisoformat(str(data.end))
+        except ValueError:
+            raise UserError(f"data.end must be a date such as 2013-12-31, not '{data.end}'.") from None
+    with connect(scratch, data.memory_gb) as connection:
+        try:
+            yield Study(connection, events, config, end)
+        except duckdb.OutOfMemoryException:
+            raise UserError(f"The cohort needs more than data.memory_gb={data.memory_gb}: raise it.") from None
