@@ -8,9 +8,27 @@ class UserError(Exception):
     """One sentence that says what to change. It holds counts, never a patient's ID or row."""
 
 
+class Stopped(UserError):
+    """All ranks stopped together on a signal, after saving a checkpoint."""
+
+
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
     """The error for a misspelt name, with the nearest right one, or else all of them."""
     known = sorted(choices)
     nearest = get_close_matches(name.lower(), known, n=1)
     advice = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
     return UserError(f"Unknown {kind} '{name}'. {advice}")
+
+
+def require_at_least(section: object, least: float, *keys: str) -> None:
+    """Refuse a config section in which any of these keys is set to less, or to NaN."""
+    for key in keys:
+        if (value := getattr(section, key)) is not None and not value >= least:
+            raise UserError(f"{key} must be at least {least}, not {value}.")
+
+
+def require_one_of(section: object, **choices: Iterable[str]) -> None:
+    """Refuse a config section in which any of these keys has another value."""
+    for key, allowed in choices.items():
+        if (value := getattr(section, key)) not in allowed:
+            raise unknown(key, value, allowed)

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-_LATER_RANK = any(os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "SLURM_PROCID"))
-console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=_LATER_RANK)
+# Launchers start the same command once for each device, and only the first speaks and writes the results.
+FIRST_RANK = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not FIRST_RANK)
 
 
 @contextmanager

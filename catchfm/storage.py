@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +31,14 @@ def code_digest(*paths: Path) -> str:
     """Changes with the code in these files and folders, so that a cache key that includes it never outlives a fix."""
     files = sorted(file for path in paths for file in (path, *path.rglob("*")))
     return digest([file.read_text(encoding="utf-8") for file in files if file.suffix in {".py", ".sql", ".yaml"}])
+
+
+def checksum(file: Path) -> int:
+    value = 0
+    with file.open("rb") as content:
+        while block := content.read(1 << 22):
+            value = zlib.crc32(block, value)
+    return value
 
 
 def remove(path: Path) -> None:

@@ -1,1 +1,151 @@
-"""CATCH-FM."""
+"""CATCH-FM (Sun et al., "Intercept Cancer", arXiv 2506.00209): a GPT-NeoX decoder over a patient's codes.
+
+Input: the `tokens` view, packed with no padding. It departs from the paper in that gap tokens go on past 100 days, a
+long record keeps its newest tokens, and age is taken at the prediction time. `readout=eos` and `output_layer=exact`
+are the paper's.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from math import sqrt
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from catchfm.data.views.tokens import FIRST_CODE, Tokens, TokenView
+from catchfm.errors import UserError, require_at_least, require_one_of
+from catchfm.plugins.fm.backbone import Backbone
+from catchfm.plugins.fm.heads import NextCode, Risk
+from catchfm.plugins.fm.output import CHUNK_TOKENS
+from catchfm.training.gradient import Decoder, Phase
+
+
+class CatchFM(Decoder):
+    @dataclass
+    class Config:
+        layers: int = 2
+        width: int = 96
+        heads: int = 3
+        context: int = 2048
+        positions: str = "visit"
+        gap_tokens: bool = True
+        demographics_only: bool = False
+        output_layer: str = "adaptive"
+        readout: str = "pooled"
+        pool_days: list[int] = field(default_factory=lambda: [60, 240, 960])
+        backbone_rate: float = 0.1
+        embedding_rate: float = 0.0
+
+        def __post_init__(self) -> None:
+            require_at_least(self, 1, "layers", "width", "heads")
+            require_at_least(self, 8, "context")
+            require_at_least(self, 0, "backbone_rate", "embedding_rate")
+            require_one_of(
+                self, positions=("visit", "token"), output_layer=("exact", "adaptive"), readout=("pooled", "eos")
+            )
+            if self.width % (8 * self.heads):
+                raise UserError(f"width must be a multiple of 8 times heads, here {8 * self.heads}, not {self.width}.")
+            if min(self.pool_days, default=0) < 1:
+                raise UserError("pool_days must list one or more positive numbers of days.")
+
+    architecture = ("layers", "width", "heads", "positions", "gap_tokens")
+    defaults: ClassVar = {
+        "pretrain": {
+            "batch_size": 2,
+            "micro_batch_size": 2,
+            "learning_rate": 4e-3,
+            "betas": [0.9, 0.95],
+            "decay": 0.4,
+            "warmup": 0.03,
+            "final_rate": 0.05,
+            "eval_batches": 16,
+        },
+        "train": {
+            "batch_size": 64,
+            "micro_batch_size": 32,
+            "learning_rate": 1e-3,
+            "negatives_per_case": 4,
+            "warmup": 0.02,
+        },
+    }
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.bf16_on_cpu = self.config.width >= 256
+        self.scoring_batch_size = 32
+
+    @property
+    def vocabulary_size(self) -> int:
+        return FIRST_CODE + len(self.vocabulary)
+
+    @property
+    def cluster_size(self) -> int:
+        return min(self.vocabulary_size, 4 * self.config.width if self.config.output_layer == "adaptive" else 1 << 30)
+
+    def view(self) -> TokenView:
+        config = self.config
+        return TokenView(config.context, config.positions == "visit", config.gap_tokens, config.demographics_only)
+
+    record_view = view
+
+    def build(self) -> nn.Module:
+        with torch.device("meta"):
+            return Risk(self._backbone(), self.config.pool_days if self.config.readout == "pooled" else [])
+
+    def build_pretraining(self) -> nn.Module:
+        with torch.device("meta"):
+            return NextCode(self._backbone(), self.cluster_size)
+
+    def _backbone(self) -> Backbone:
+        return Backbone(
+            self.vocabulary_size, self.config.layers, self.config.width, self.config.heads, self.config.context
+        )
+
+    def blocks(self, network: Any) -> Iterable[nn.Module]:
+        return network.gpt_neox.layers
+
+    def tables(self, network: Any) -> Iterable[nn.Module]:
+        return [network.gpt_neox.embed_in, *([network.embed_out] if isinstance(network, NextCode) else [])]
+
+    def initialise(self, name: str, module: nn.Module) -> None:
+        """Pythia's: small weights, and smaller ones where a block writes to the residual stream."""
+        if isinstance(module, nn.LayerNorm):
+            return module.reset_parameters()
+        writes = name.endswith((".dense", ".dense_4h_to_h"))
+        spread = (min(2 / self.config.layers, sqrt(0.4)) if writes else sqrt(0.4)) / sqrt(self.config.width)
+        for weight in module.parameters(recurse=False):
+            nn.init.normal_(weight, std=spread) if weight.ndim > 1 and name != "score" else nn.init.zeros_(weight)
+
+    def rate_scale(self, name: str) -> float:
+        """Fine-tuning moves pretrained weights gently. Weights that start from nothing learn at the full rate."""
+        if self.phase is None or self.phase.pretraining or not self.phase.start_from or name.startswith("score"):
+            return 1.0
+        return self.config.embedding_rate if "embed_in" in name else self.config.backbone_rate
+
+    def flops_per_token(self) -> float:
+        """The paper's count: 6 (12 L d^2 + V d) + 12 L d T, with V the logits that a token needs."""
+        return self._flops(tokens=1, pairs=self.config.context, logits=min(self.vocabulary_size, 2 * self.cluster_size))
+
+    def flops(self, inputs: Tokens, targets: Tensor) -> float:
+        pairs = int((inputs.lengths * (inputs.lengths + 1)).sum()) // 2
+        later = targets[targets >= self.cluster_size] // self.cluster_size * self.cluster_size
+        logits = len(targets) * (self.cluster_size + (self.vocabulary_size - 1) // self.cluster_size)
+        return self._flops(
+            len(targets), pairs, logits + int((self.vocabulary_size - later).clamp(max=self.cluster_size).sum())
+        )
+
+    def _flops(self, tokens: int, pairs: int, logits: int) -> float:
+        layers, width = self.config.layers, self.config.width
+        return 72 * layers * width**2 * tokens + 12 * layers * width * pairs + 6 * width * logits
+
+    def activation_bytes(self, tokens: int, phase: Phase, value_bytes: int) -> int:
+        layers, width = self.config.layers, self.config.width
+        block = tokens * width * 18 * value_bytes
+        kept = (
+            block + layers * tokens * width * value_bytes if phase.config.activation_checkpointing else layers * block
+        )
+        if not phase.pretraining:
+            return kept + block // 2
+        loss = self.cluster_size * (min(tokens, CHUNK_TOKENS) + 2 * width) * value_bytes
+        return kept + max(loss, block // 2)

@@ -1,0 +1,3 @@
+from catchfm.cli import main
+
+main()

@@ -1,0 +1,124 @@
+"""A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from catchfm import recipes, storage
+from catchfm.cohort.config import CohortConfig
+from catchfm.data.config import VocabularyConfig
+from catchfm.errors import UserError, require_at_least
+from catchfm.evaluation.config import EvaluationConfig
+from catchfm.settings import key_types, typed
+from catchfm.sources.config import DataConfig
+from catchfm.training.config import PretrainConfig, TrainConfig
+from catchfm.training.registry import plugin_class
+
+
+@dataclass
+class Config:
+    data: DataConfig = field(default_factory=DataConfig)
+    cohort: CohortConfig = field(default_factory=CohortConfig)
+    vocabulary: VocabularyConfig = field(default_factory=VocabularyConfig)
+    model: dict[str, Any] = field(default_factory=dict)  # `name`, and that plugin's own keys
+    pretrain: PretrainConfig = field(default_factory=PretrainConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    trainer: dict[str, Any] = field(default_factory=dict)  # for Lightning's Trainer
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    out: str = ""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "seed")
+        if not self.out:
+            raise UserError("out must name a folder.")
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.data.cache).expanduser()
+
+    @property
+    def model_config(self) -> Any:
+        """The `model` keys as the plugin's own dataclass."""
+        own = {key: value for key, value in self.model.items() if key != "name"}
+        return typed(plugin_class(self.model["name"]).Config, own, "model")
+
+
+def load_config(file: str | None = None, overrides: Sequence[str] = (), *, with_model: bool = True) -> Config:
+    """Without the model, its keys go unchecked and torch is not imported."""
+    written, given = _read(file) if file else {}, parse_overrides(overrides)
+    values = merge(written, given)
+    if _get(values, "model", "name") != _get(written, "model", "name") and _get(written, "model", "name"):
+        # The file's settings for its own model would not suit another.
+        values = merge({key: written[key] for key in written.keys() - {"model", "pretrain", "train"}}, given)
+
+    seed, design = values.get("seed", 0), _get(values, "cohort", "design") or CohortConfig.design
+    name = Path(file).stem if file else _get(values, "model", "name") or "run"
+    out = f"runs/{name}-{storage.digest(given)[:6]}" if given else f"runs/{name}"
+    layers = [
+        {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed}},
+        {"cohort": recipes.read("design", str(design))},
+    ]
+    if with_model:
+        if not (model := _get(values, "model", "name")):
+            raise UserError("Name a model, with --config or model.name. `catchfm list` shows both.")
+        layers.insert(0, plugin_class(str(model)).defaults)
+    config = typed(Config, merge(*layers, values))
+    if with_model:
+        config.model |= asdict(config.model_config)
+    return config
+
+
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    """KEY=VALUE arguments as nested keys. Values are YAML, except that a text key keeps its text as typed."""
+    text_keys = {key for key, kind in key_types(Config).items() if kind in (str, str | None)}
+    layers = []
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not key or not equals:
+            raise UserError(f"'{override}' is not of the form KEY=VALUE.")
+        try:
+            as_typed = key in text_keys and text != "null"
+            value = text if as_typed else OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index,call-overload]
+        except (yaml.YAMLError, OmegaConfBaseException):
+            raise UserError(f"The value of {key} is not valid YAML.") from None
+        layers.append(_nested(key, value))
+    return merge(*layers)
+
+
+def merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def _read(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A file's keys over those of its `base`, which is a shipped config or a path from the file's own folder."""
+    path = recipes.locate("config", file).resolve()
+    if path in within:
+        raise UserError(f"{path} is its own base.")
+    sections = {key for key, kind in key_types(Config).items() if kind not in (str, int)}
+    written = recipes.read("config", file)
+    values = merge(*(_nested(key, value) for key, value in written.items() if value is not None or key not in sections))
+    if (base := values.pop("base", None)) is None:
+        return values
+    beside = path.parent / str(base)
+    return merge(_read(str(beside if beside.is_file() else base), (*within, path)), values)
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
+
+
+def _get(values: dict[str, Any], section: str, key: str) -> Any:
+    inner = values.get(section)
+    return inner.get(key) if isinstance(inner, dict) else None

@@ -1,0 +1,153 @@
+"""Samples, and the one cut that decides what a model may see of each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from catchfm import storage
+from catchfm.data.shards import NO_DAY, Shards
+from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary, batches_of
+from catchfm.errors import UserError
+
+
+@dataclass(frozen=True)
+class Histories:
+    """All that a plugin is given of a batch of samples: their events, oldest first, one sample after another."""
+
+    codes: np.ndarray  # vocabulary IDs
+    days_before: np.ndarray  # 0 is the prediction day
+    lengths: np.ndarray  # events in each sample
+    age: np.ndarray  # years, or NaN
+    sex: np.ndarray  # 0 unknown, 1 female, 2 male
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """The sample that each event belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def opens_visit(self) -> np.ndarray:
+        """Whether each event is the first of its visit."""
+        opens = np.diff(self.days_before, prepend=0) != 0
+        opens[(np.cumsum(self.lengths) - self.lengths)[self.lengths > 0]] = True
+        return opens
+
+    @cached_property
+    def visits(self) -> np.ndarray:
+        """The number of visits in each sample."""
+        return np.bincount(self.sample[self.opens_visit], minlength=len(self))
+
+    def keep(self, events: np.ndarray) -> Self:
+        """The same samples with only the events that this mask marks."""
+        lengths = np.bincount(self.sample[events], minlength=len(self))
+        return replace(self, codes=self.codes[events], days_before=self.days_before[events], lengths=lengths)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Patients at prediction times. Only these columns are in memory: events stay in the shards until they are cut."""
+
+    shards: Shards
+    lookup: np.ndarray = field(repr=False)
+    patients: np.ndarray = field(repr=False)  # rows of the shards' index
+    last_days: np.ndarray = field(repr=False)
+    labels: np.ndarray = field(repr=False)
+    history_months: int | None  # None reads whole records, for pretraining
+
+    @classmethod
+    def of_rows(cls, rows: pa.Table, shards: Shards, vocabulary: Vocabulary, history_months: int) -> Self:
+        """One sample for each row of a cohort, in its order."""
+        labelled = "boolean_value" in rows.column_names
+        labels = rows["boolean_value"].to_numpy() if labelled else np.zeros(len(rows), bool)
+        patients, last_days = shards.locate(rows["subject_id"]), rows["last_day"].cast(pa.int32()).to_numpy()
+        return cls(shards, vocabulary.lookup(shards), patients, last_days, labels, history_months)
+
+    @classmethod
+    def whole_records(cls, patients: np.ndarray, shards: Shards, vocabulary: Vocabulary, end: date | None) -> Self:
+        """One sample for each patient who has records, at their last visit or at the end of the data."""
+        patients = patients[shards.index["events"][patients] > 0]
+        last_days = np.minimum(shards.index["last_day"][patients], np.datetime64(end or date.max).astype(np.int32))
+        return cls(shards, vocabulary.lookup(shards), patients, last_days, np.zeros(len(patients), bool), None)
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, patients=self.patients[rows], last_days=self.last_days[rows], labels=self.labels[rows])
+
+    @property
+    def key(self) -> object:
+        """Names these samples' histories in a cache."""
+        return (
+            self.shards.path.name,
+            self.history_months,
+            storage.array_digest(self.lookup, self.patients, self.last_days),
+        )
+
+    def cut(self, rows: np.ndarray) -> Histories:
+        """The events in (t - history, t], age at t and sex, for those samples."""
+        patients, last_days = self.patients[rows], self.last_days[rows].astype(np.int64)
+        distinct, record = np.unique(patients, return_inverse=True)
+        events = self.shards.read(distinct)
+        # Days are made to rise across all the records, so that one search finds every window.
+        timeline = np.repeat(np.arange(len(distinct)) << 33, self.shards.index["events"][distinct]) + events[:, 0]
+        opening = NO_DAY if self.history_months is None else _months_before(last_days, self.history_months)
+        starts, ends = (np.searchsorted(timeline, (record << 33) + day, "right") for day in (opening, last_days))
+        inside = events.take(ragged_range(starts, ends - starts), axis=0)
+
+        people = self.shards.index[patients]
+        histories = Histories(
+            codes=self.lookup.take(inside[:, 1]),
+            days_before=np.repeat(last_days.astype(np.int32), ends - starts) - inside[:, 0],
+            lengths=ends - starts,
+            age=np.where(people["birth_day"] == NO_DAY, np.nan, (last_days - people["birth_day"]) / 365.25),
+            sex=people["sex"].copy(),
+        )
+        used = histories.codes != LEFT_OUT
+        return histories if used.all() else histories.keep(used)
+
+    def batches(self) -> Iterator[Histories]:
+        """Every sample's history, in order and in batches of bounded size."""
+        return map(self.cut, batches_of(self.shards.index["events"][self.patients]))
+
+    def thinned(self, negatives_per_case: float | None, random: np.random.Generator) -> np.ndarray:
+        """The rows of every case, and of a random draw of the others."""
+        cases, others = np.flatnonzero(self.labels), np.flatnonzero(~self.labels)
+        if negatives_per_case is not None and (wanted := max(1, round(negatives_per_case * len(cases)))) < len(others):
+            others = random.choice(others, wanted, replace=False)
+        return np.sort(np.r_[cases, others])
+
+    def count_codes(self) -> dict[str, int]:
+        """The events that a model is given, and how many of them have a code that it does not know."""
+        counts = sum(np.array([len(batch.codes), (batch.codes == UNKNOWN).sum()]) for batch in self.batches())
+        return dict(zip(("events", "unknown"), np.ravel(counts).tolist(), strict=True))
+
+    def require_known_codes(self) -> dict[str, int]:
+        """The same counts, unless the model cannot read most of these histories."""
+        counts = self.count_codes()
+        events, unknown = counts.values()
+        if not events or unknown > events / 2:
+            found = f"{unknown:,} of the {events:,} events have codes" if events else "Every event is of a modality"
+            raise UserError(f"{found} that the model never saw. Use a model trained on this data's coding systems.")
+        return counts
+
+
+def ragged_range(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """arange(start, start + length) for each pair, one after another."""
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
+def _months_before(days: np.ndarray, months: int) -> np.ndarray:
+    """Calendar months, where 31 March less one month is the last day of February."""
+    dates = days.astype("datetime64[D]")
+    month = dates.astype("datetime64[M]")
+    first, following = ((month - months + ahead).astype("datetime64[D]") for ahead in (0, 1))
+    return np.minimum(first + (dates - month.astype("datetime64[D]")), following - 1).astype(np.int64)

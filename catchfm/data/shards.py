@@ -1,0 +1,148 @@
+"""Events to shards: one whole record for each patient, and an index for reading them in any order.
+
+A record is an int32 array with a row of (day since 1970, code number) for each event, sorted by both.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from catchfm import storage
+from catchfm.data.archive import ArchiveWriter, read_ranges
+from catchfm.errors import UserError
+from catchfm.progress import progress
+from catchfm.sources.events import BIRTH, FEMALE, MALE, MODALITIES, Events
+
+NO_DAY = np.iinfo(np.int32).min
+_INDEX = np.dtype(
+    [
+        ("subject_id", "i8"),
+        ("offset", "i8"),
+        ("shard", "i4"),
+        ("events", "i4"),
+        ("last_day", "i4"),
+        ("birth_day", "i4"),
+        ("sex", "i1"),
+    ]
+)
+# One int64 sorts a batch by patient, day and code.
+_BATCH_ROWS, _BITS, _DAY_ZERO = 1 << 18, 22, 1 << 20
+_MICROSECONDS_A_DAY = 86_400_000_000
+# Rows that are not records get these in place of a code number.
+_FACTS = {BIRTH: -1, FEMALE: -2, MALE: -3}
+_UNUSED = -4
+
+
+@dataclass(frozen=True)
+class Shards:
+    path: Path
+
+    @cached_property
+    def index(self) -> np.ndarray:
+        """A row for each patient, by subject_id. Sex is 0 if unknown, 1 if female and 2 if male."""
+        return np.load(self.path / "index.npy", mmap_mode="r").view(np.ndarray)
+
+    @cached_property
+    def codes(self) -> pa.Table:
+        """The code, description and modality of each code number."""
+        return pq.ParquetFile(self.path / "codes.parquet").read()
+
+    @cached_property
+    def checksum(self) -> int:
+        """Changes with the records, and not with where they came from."""
+        return json.loads((self.path / "checksum.json").read_bytes())
+
+    def locate(self, subject_ids: pa.ChunkedArray) -> np.ndarray:
+        """Those patients' rows in the index."""
+        return np.searchsorted(self.index["subject_id"], subject_ids.to_numpy())
+
+    def read(self, patients: np.ndarray) -> np.ndarray:
+        """The whole records of those rows of the index, one after another."""
+        rows = self.index[patients]
+        content = read_ranges(self.path, rows["shard"], rows["offset"], rows["events"].astype(np.int64) * 8)
+        return np.frombuffer(content, np.int32).reshape(-1, 2)
+
+
+def load_shards(events: Events, cache: Path) -> Shards:
+    key = events.path.name, storage.code_digest(Path(__file__), Path(__file__).with_name("archive.py"))
+    return Shards(storage.cached(cache, "shards", key, lambda folder: _write(events, folder)))
+
+
+def _write(events: Events, folder: Path) -> None:
+    codes = _number_codes(events.codes)
+    pq.write_table(codes, folder / "codes.parquet")
+    parts, checksum = [], zlib.crc32("\n".join(codes["code"].to_pylist()).encode())
+    with ArchiveWriter(folder) as archive, progress("Writing shards", events.info["events"]) as advance:
+        for subject_ids, days, numbers in _whole_patients(events.files, codes["code"]):
+            index, records = _split_records(subject_ids, days, numbers)
+            checksum = zlib.crc32(records.data, zlib.crc32(index.data, checksum))
+            each = np.split(records, np.cumsum(index["events"])[:-1])
+            index["shard"], index["offset"] = zip(*map(archive.write, index["subject_id"].tolist(), each), strict=True)
+            parts.append(index)
+            advance(len(days))
+    index = np.concatenate(parts)
+    np.save(folder / "index.npy", index[np.argsort(index["subject_id"])])
+    storage.write_json(folder / "checksum.json", checksum)
+
+
+def _number_codes(codes: pa.Table) -> pa.Table:
+    """Numbers follow modality, then spelling, so that a visit's order never depends on the source's row order."""
+    records = codes.select(["code", "description", "modality"]).filter(pc.field("modality").is_valid())
+    if len(records) >= 1 << _BITS:
+        raise UserError(f"The data has {len(records):,} distinct codes, and the limit is {(1 << _BITS) - 1:,}.")
+    ranked = records.append_column("rank", pc.index_in(records["modality"], pa.array(MODALITIES)))
+    return ranked.sort_by([("rank", "ascending"), ("code", "ascending")]).drop_columns("rank")
+
+
+def _whole_patients(files: list[Path], codes: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, ...]]:
+    """Subject IDs, days and code numbers, in batches that never split a patient."""
+    numbers = {code: number for number, code in enumerate(codes.to_pylist())} | _FACTS
+    dictionary, lookup = None, np.empty(0, np.int32)
+    for file in files:
+        rest: tuple[np.ndarray, ...] = ()
+        reader = pq.ParquetFile(file, read_dictionary=["code"])
+        for batch in reader.iter_batches(_BATCH_ROWS, columns=["subject_id", "time", "code"], use_threads=False):
+            if dictionary is None or not dictionary.equals(batch["code"].dictionary):
+                dictionary = batch["code"].dictionary
+                lookup = np.array([numbers.get(code, _UNUSED) for code in dictionary.to_pylist()], np.int32)
+            days = batch["time"].cast(pa.int64()).fill_null(0).to_numpy() // _MICROSECONDS_A_DAY
+            columns = batch["subject_id"].to_numpy(), days, lookup[batch["code"].indices.to_numpy()]
+            if rest:
+                columns = tuple(map(np.concatenate, zip(rest, columns, strict=True)))  # type: ignore[assignment]
+            last_patient = int(np.argmax(columns[0] == columns[0][-1]))
+            rest = tuple(column[last_patient:] for column in columns)
+            if last_patient:
+                yield tuple(column[:last_patient] for column in columns)
+        if rest:
+            yield rest
+
+
+def _split_records(subject_ids: np.ndarray, days: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index rows of a batch's patients, and their sorted records."""
+    starts = np.flatnonzero(np.r_[True, subject_ids[1:] != subject_ids[:-1]])
+    rows = np.diff(starts, append=len(days))
+    patient = np.repeat(np.arange(len(starts)), rows)
+    index = np.zeros(len(starts), _INDEX)
+    index["subject_id"], index["birth_day"], index["last_day"] = subject_ids[starts], NO_DAY, NO_DAY
+
+    facts = np.flatnonzero(numbers < 0)
+    births, females, males = (facts[numbers[facts] == _FACTS[code]] for code in (BIRTH, FEMALE, MALE))
+    index["birth_day"][patient[births]] = days[births]
+    index["sex"][patient[females]], index["sex"][patient[males]] = 1, 2
+    index["events"] = rows - np.bincount(patient[facts], minlength=len(starts))
+
+    keys = (patient << 2 * _BITS | (days + _DAY_ZERO) << _BITS | numbers)[numbers >= 0]
+    keys.sort()
+    records = np.empty((len(keys), 2), np.int32)
+    records[:, 0], records[:, 1] = (keys >> _BITS & (1 << _BITS) - 1) - _DAY_ZERO, keys & (1 << _BITS) - 1
+    has_records = index["events"] > 0
+    index["last_day"][has_records] = records[np.cumsum(index["events"])[has_records] - 1, 0]
+    return index, records

@@ -1,0 +1,113 @@
+"""What training reads: labelled samples, or blocks of tokens, each in one seeded order that runs through the epochs."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from catchfm import storage
+from catchfm.data.samples import Histories, Samples, ragged_range
+from catchfm.data.views.grid import GridShards, GridView
+from catchfm.data.views.tokens import Tokens
+
+View = Callable[[Histories], Any]
+
+
+class RecordView(Protocol):
+    """A view that can pretrain. Its repr must name every setting that changes a record's length."""
+
+    @property
+    def context(self) -> int: ...
+
+    def whole(self, histories: Histories) -> Tokens: ...
+
+
+class Stream(Protocol):
+    """An endless sequence of items, of which an epoch is `items_per_epoch`."""
+
+    items_per_epoch: float
+
+    def load(self, start: int, stop: int) -> tuple[Any, np.ndarray]:
+        """The model input and the targets of those items."""
+
+    def targets(self, start: int, stop: int) -> int:
+        """How many targets they hold."""
+
+
+class SampleStream:
+    """An item is a sample. Each epoch has every case and a new draw of the others; with no seed, all in their order."""
+
+    def __init__(
+        self, samples: Samples, view: View, seed: int | None = None, negatives_per_case: float | None = None
+    ) -> None:
+        self.samples, self._view, self._seed, self._negatives_per_case = samples, view, seed, negatives_per_case
+        self._stored = GridShards(samples, view) if isinstance(view, GridView) and seed is not None else None
+        self._order = lru_cache(2)(self._epoch_order)
+        self.items_per_epoch: float = len(self._order(0))
+
+    def load(self, start: int, stop: int) -> tuple[Any, np.ndarray]:
+        rows = np.concatenate([self._order(epoch)[a:b] for epoch, a, b in _spans(start, stop, len(self._order(0)))])
+        inputs = self._stored(rows) if self._stored else self._view(self.samples.cut(rows))
+        return inputs, self.samples.labels[rows].astype(np.float32)
+
+    def targets(self, start: int, stop: int) -> int:
+        return stop - start
+
+    def _epoch_order(self, epoch: int) -> np.ndarray:
+        if self._seed is None:
+            return np.arange(len(self.samples))
+        random = np.random.default_rng([self._seed, epoch])
+        return random.permutation(self.samples.thinned(self._negatives_per_case, random))
+
+
+class BlockStream:
+    """An item is a block of `context` tokens, cut from the shuffled records laid end to end.
+
+    Every token has its record's next token as target. A record that crosses a block's end goes on as a new sequence.
+    """
+
+    def __init__(self, records: Samples, view: RecordView, seed: int, *, repeat: bool = True) -> None:
+        self._records, self._view, self._seed, self._repeat = records, view, seed, repeat
+        self._lengths = _record_lengths(records, view) - 1
+        self._order = lru_cache(2)(self._epoch_order)
+        self.tokens = int(self._lengths.sum())
+        self.items_per_epoch = self.tokens / view.context
+
+    def load(self, start: int, stop: int) -> tuple[Tokens, np.ndarray]:
+        first, count = start * self._view.context, self.targets(start, stop)
+        rows, offsets = [], []
+        for epoch, a, b in _spans(first, first + count, self.tokens):
+            order, starts = self._order(epoch)
+            overlapping = slice(np.searchsorted(starts, a, "right") - 1, np.searchsorted(starts, b))
+            rows.append(order[overlapping])
+            offsets.append(starts[overlapping] + epoch * self.tokens - first)
+        tokens, record_starts = self._view.whole(self._records.cut(np.concatenate(rows))), np.concatenate(offsets)
+        cuts = np.union1d(record_starts[1:], np.arange(0, count, self._view.context))
+        # `tokens` also holds each record's last token, which is only ever a target.
+        starts = cuts - record_starts[0] + np.searchsorted(record_starts, cuts, "right") - 1
+        lengths = np.diff(cuts, append=count)
+        return tokens.pieces(starts, lengths), tokens.ids[ragged_range(starts + 1, lengths)]
+
+    def targets(self, start: int, stop: int) -> int:
+        end = stop * self._view.context
+        return (end if self._repeat else min(end, self.tokens)) - start * self._view.context
+
+    def _epoch_order(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._records))
+        return order, np.cumsum(self._lengths[order]) - self._lengths[order]
+
+
+def _spans(start: int, stop: int, period: int) -> list[tuple[int, int, int]]:
+    """Each epoch that [start, stop) touches, and the part of it."""
+    epochs = range(start // period, (stop - 1) // period + 1)
+    return [(epoch, max(start - epoch * period, 0), min(stop - epoch * period, period)) for epoch in epochs]
+
+
+def _record_lengths(records: Samples, view: RecordView) -> np.ndarray:
+    def measure(folder: Path) -> None:
+        np.save(folder / "lengths.npy", np.concatenate([view.whole(batch).lengths for batch in records.batches()]))
+
+    key = records.key, repr(view), storage.code_digest(Path(__file__).parent)
+    return np.load(storage.cached(records.shards.path.parent, "lengths", key, measure) / "lengths.npy")

@@ -1,0 +1,1 @@
+"""Views turn cut histories into model input, and hold no weights."""

@@ -1,0 +1,2 @@
+def require_fit(config, codes=1):
+    pass

@@ -1,0 +1,67 @@
+"""The stages before any model: events, cohort and shards. None of them imports torch."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm import storage
+from catchfm.cohort.build import load_cohort, load_splits
+from catchfm.cohort.cohort import Cohort
+from catchfm.config import Config
+from catchfm.data.samples import Samples
+from catchfm.data.shards import Shards, load_shards
+from catchfm.data.vocabulary import Vocabulary
+from catchfm.sources.account import print_account
+from catchfm.sources.convert import load_events
+from catchfm.sources.events import Events
+
+
+@dataclass(frozen=True)
+class Prepared:
+    config: Config
+    events: Events
+    cohort: Cohort | None  # a run that only pretrains has none
+    splits: pa.Table
+    shards: Shards
+
+    @property
+    def digest(self) -> str:
+        """Changes with the records, the splits and the labels."""
+        arrays = [self.index_rows(split) for split in ("pretrain", "train", "tuning")]
+        for split in ("train", "tuning", "held_out") if self.cohort else ():
+            arrays += [self.rows(split)[name].to_numpy() for name in ("subject_id", "last_day", "boolean_value")]
+        return storage.digest(self.shards.checksum, storage.array_digest(*arrays))
+
+    def patients(self, *splits: str) -> pa.Table:
+        return self.splits.filter(pc.field("split").isin(splits))
+
+    def rows(self, split: str) -> pa.Table:
+        assert self.cohort
+        return self.cohort.rows(split)
+
+    def index_rows(self, *splits: str) -> np.ndarray:
+        return self.shards.locate(self.patients(*splits)["subject_id"])
+
+    def samples(self, rows: pa.Table, vocabulary: Vocabulary) -> Samples:
+        return Samples.of_rows(rows, self.shards, vocabulary, self.config.cohort.history_months)
+
+    def records(self, split: str, vocabulary: Vocabulary) -> Samples:
+        end = date.fromisoformat(self.config.data.end) if self.config.data.end else None
+        return Samples.whole_records(self.index_rows(split), self.shards, vocabulary, end)
+
+
+def prepare(config: Config) -> Prepared:
+    events = load_events(config.data)
+    cohort = None if config.train.skipped else load_cohort(events, config.data, config.cohort)
+    splits = cohort.splits() if cohort else load_splits(events, config.data, config.cohort)[0]
+    return Prepared(config, events, cohort, splits, load_shards(events, config.cache))
+
+
+def print_prepared(data: Prepared) -> None:
+    print_account(data.events)
+    print(f"{data.events.info['events']:,} events of {data.events.info['patients']:,} patients")
+    for split, counts in data.cohort.audit["splits"].items() if data.cohort else ():
+        print(f"{split:<9}{counts['rows']:>12,} rows{counts['patients']:>12,} patients{counts['cases']:>9,} cases")

@@ -1,0 +1,126 @@
+"""A run's folder: one run at a time, resumed only under the same settings and data, and never overwritten."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from catchfm import recipes, storage
+from catchfm.cohort.cohort import Cohort
+from catchfm.config import Config
+from catchfm.errors import UserError
+from catchfm.progress import FIRST_RANK
+from catchfm.training.config import MECHANICAL
+
+# Keys that a resumed run may change. The data is compared by its content, wherever it now lies.
+_FREE = ("out", "trainer", "data.path", "data.cache", "data.memory_gb")
+_FREE += tuple(f"{phase}.{key}" for phase in ("pretrain", "train") for key in MECHANICAL)  # type: ignore[assignment]
+_OUTPUTS = (
+    "config.yaml",
+    "cohort.parquet",
+    "predictions.parquet",
+    "metrics.json",
+    "report.html",
+    "model",
+    "pretrained",
+    "checkpoints",
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def pretrained(self) -> Path:
+        """The weights before fine-tuning. A run that only pretrains has them in `model`."""
+        return self.path / "pretrained"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def fitted_on(self) -> Path:
+        return self.path / "fitted_on.parquet"
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def has_results(self) -> bool:
+        """Whether anything here would be lost by starting again."""
+        saved = self.model, self.pretrained, self.metrics_file, *self.checkpoints.glob("*/step-*")
+        return any(path.exists() for path in saved)
+
+    @property
+    def _marker(self) -> Path:
+        return self.path / ".catchfm.json"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the folder against other runs. The first rank does so for the others."""
+        if not FIRST_RANK:
+            yield
+            return
+        if not self._marker.exists() and (taken := [name for name in _OUTPUTS if (self.path / name).exists()]):
+            raise UserError(f"{self.path} already holds a {taken[0]} that no run here wrote. Choose another out.")
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / ".lock", mode=0o600).acquire(timeout=0)
+        except Timeout:
+            raise UserError(f"Another run is using {self.path}. Wait for it, or choose another out.") from None
+        with lock:
+            if not self._marker.exists():
+                storage.write_json(self._marker, {})
+            yield
+
+    def require_same_config(self, config: Config) -> None:
+        if self.has_results:
+            before, now = _flat(recipes.read("config", str(self.config_file))), _flat(asdict(config))
+            for key in sorted(before.keys() & now.keys()):
+                if before[key] != now[key] and not any(f"{key}.".startswith(f"{free}.") for free in _FREE):
+                    raise self._refusal(f"{key}={before[key]}, not {now[key]}")
+
+    def begin(self, config: Config, data: str, cohort: Cohort | None) -> None:
+        """Record the settings, the cohort and a digest of the data, or check that digest against the one recorded."""
+        if self.has_results:
+            if json.loads(self._marker.read_bytes()).get("data") != data:
+                raise self._refusal("other records or another cohort")
+        elif FIRST_RANK:
+            storage.write_json(self._marker, {"data": data})
+            with storage.atomic(self.config_file) as partial:
+                partial.write_text(yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True), "utf-8")
+            self.write_cohort(cohort)
+
+    def write_cohort(self, cohort: Cohort | None) -> None:
+        storage.remove(self.path / "cohort.parquet")
+        if cohort:
+            with storage.atomic(self.path / "cohort.parquet") as partial:
+                shutil.copyfile(cohort.rows_file, partial)
+
+    def _refusal(self, difference: str) -> UserError:
+        state = "a finished" if self.metrics_file.exists() else "an unfinished"
+        return UserError(f"{self.path} holds {state} run with {difference}. Choose another out, or delete that folder.")
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in values.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat

@@ -1,0 +1,53 @@
+"""Plain keys and values to a typed config, with errors that name the key."""
+
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, get_type_hints
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from catchfm.errors import UserError, unknown
+
+T = TypeVar("T")
+
+
+def key_types(schema: type, section: str = "") -> dict[str, Any]:
+    """The type of each dotted key of a dataclass, sections included."""
+    hints, types = get_type_hints(schema), {}
+    for item in fields(schema):
+        key, hint = _dotted(section, item.name), hints[item.name]
+        types |= {key: hint} | (key_types(hint, key) if isinstance(hint, type) and is_dataclass(hint) else {})
+    return types
+
+
+def typed(schema: type[T], values: dict[str, Any], section: str = "") -> T:
+    """An instance of the dataclass. Text is taken as it is, and never as an OmegaConf interpolation."""
+    _refuse_unknown(values, key_types(schema, section), section)
+    try:
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _literal(values)))  # type: ignore[return-value]
+    except OmegaConfBaseException as error:
+        key = _dotted(section, error.full_key or "")
+        raise UserError(f"{key.strip('.') or 'A key'} has a wrong value: {str(error).splitlines()[0]}.") from None
+
+
+def _refuse_unknown(values: dict[str, Any], types: dict[str, Any], section: str) -> None:
+    for name, value in values.items():
+        if (key := _dotted(section, name)) not in types:
+            same_name = [other for other in types if other.endswith(f".{name}")]
+            raise unknown("key", key, same_name if len(same_name) == 1 else types)
+        if is_dataclass(types[key]):
+            if not isinstance(value, dict):
+                raise UserError(f"{key} is a section: set the keys inside it, as {key}.KEY=VALUE.")
+            _refuse_unknown(value, types, key)
+
+
+def _literal(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_literal(item) for item in value]
+    return value.replace("${", "\\${") if isinstance(value, str) else value
+
+
+def _dotted(section: str, name: str) -> str:
+    return f"{section}.{name}" if section else name

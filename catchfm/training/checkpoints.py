@@ -1,0 +1,86 @@
+"""Checkpoints of a phase: sharded, published by a rename, and loadable on any number of devices."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch.distributed.checkpoint as sharded
+from lightning import Trainer
+from torch import Tensor, nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+
+from catchfm import storage
+from catchfm.errors import UserError
+
+warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or uninitialized")
+
+
+@dataclass
+class Record:
+    """How far a phase has come."""
+
+    step: int = 0
+    curves: dict[str, list[list[float]]] = field(default_factory=lambda: {"loss": [], "tuning_loss": []})
+    best_step: int = 0
+    timed_targets: int = 0
+    timed_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+
+    def latest(self) -> Path | None:
+        return max(self.folder.glob("step-*"), default=None)
+
+    def record(self) -> Record:
+        latest = self.latest()
+        try:
+            return Record(**json.loads((latest / "record.json").read_bytes())) if latest else Record()
+        except (ValueError, FileNotFoundError):
+            raise self._damaged() from None
+
+    def save(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor], record: Record) -> None:
+        path, earlier = self.folder / f"step-{record.step:09d}", list(self.folder.glob("step-*"))
+        with written_together(trainer, path) as partial:
+            try:
+                sharded.save(_state(trainer, network, best), checkpoint_id=partial)
+            except sharded.CheckpointException:
+                raise UserError(f"A checkpoint could not be written to {self.folder}. Is the disk full?") from None
+            if trainer.is_global_zero:
+                storage.write_json(partial / "record.json", asdict(record))
+        for folder in earlier if trainer.is_global_zero else ():
+            storage.remove(folder)
+
+    def restore(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor]) -> None:
+        if latest := self.latest():
+            state = _state(trainer, network, best)
+            try:
+                sharded.load(state, checkpoint_id=latest)
+            except sharded.CheckpointException:
+                raise self._damaged() from None
+            set_state_dict(
+                network, trainer.optimizers, model_state_dict=state["weights"], optim_state_dict=state["adam"]
+            )
+
+    def _damaged(self) -> UserError:
+        return UserError(f"The checkpoint {self.latest()} is damaged. Delete it to start this phase again.")
+
+
+@contextmanager
+def written_together(trainer: Trainer, path: Path) -> Iterator[Path]:
+    """`storage.atomic` for a folder that all ranks fill."""
+    with storage.atomic(path, folder=True) if trainer.is_global_zero else nullcontext():
+        trainer.strategy.barrier()
+        yield storage.partial_path(path)
+        trainer.strategy.barrier()
+    trainer.strategy.barrier()
+
+
+def _state(trainer: Trainer, network: nn.Module, best: dict[str, Tensor]) -> dict[str, Any]:
+    weights, adam = get_state_dict(network, trainer.optimizers)
+    return {"weights": weights, "adam": adam, "best": best}

@@ -1,0 +1,72 @@
+"""The `pretrain` and `train` sections of a config."""
+
+from dataclasses import dataclass, field
+from math import ceil
+
+from catchfm.errors import UserError, require_at_least
+
+
+@dataclass
+class PhaseConfig:
+    max_steps: int | None = None
+    epochs: float = 1.0
+    batch_size: int = 64
+    micro_batch_size: int | None = None
+    learning_rate: float = 1e-3
+    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
+    weight_decay: float = 0.01
+    clip_norm: float = 1.0
+    warmup: float = 0.1
+    decay: float = 0.1
+    final_rate: float = 0.5
+    eval_every: int | None = None
+    eval_batches: int | None = None
+    activation_checkpointing: bool = False
+    compile: bool | None = None
+    workers: int = 0
+    checkpoint_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "batch_size", "micro_batch_size", "eval_every", "eval_batches")
+        require_at_least(self, 0, "max_steps", "epochs", "learning_rate", "weight_decay", "clip_norm", "workers")
+        require_at_least(self, 0, "warmup", "decay", "final_rate", "checkpoint_seconds")
+        if self.warmup + self.decay > 1:
+            raise UserError("warmup and decay are shares of the steps, and must add up to 1 or less.")
+        if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
+            raise UserError("betas must be two numbers from 0 to below 1.")
+
+    @property
+    def skipped(self) -> bool:
+        return (self.epochs if self.max_steps is None else self.max_steps) == 0
+
+    def steps(self, items_per_epoch: float) -> int:
+        return ceil(self.epochs * items_per_epoch / self.batch_size) if self.max_steps is None else self.max_steps
+
+    def rate(self, step: int, steps: int) -> float:
+        """Warmup, stable, decay: the learning rate of a step, counted from 0."""
+        rising = (step + 1) / max(self.warmup * steps, 1)
+        falling = (
+            self.final_rate + (1 - self.final_rate) * (steps - 1 - step) / (self.decay * steps) if self.decay else 1
+        )
+        return self.learning_rate * min(rising, 1, falling)
+
+
+@dataclass
+class PretrainConfig(PhaseConfig):
+    eval_batches: int | None = 4
+    start_from: str | None = None
+
+
+@dataclass
+class TrainConfig(PhaseConfig):
+    epochs: float = 20.0
+    negatives_per_case: float | None = 10.0
+    patience: int | None = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "negatives_per_case", "patience")
+
+
+# These change how a phase is carried out, and not its result, so a run may resume with other values.
+MECHANICAL = ("micro_batch_size", "activation_checkpointing", "compile", "workers", "checkpoint_seconds")

@@ -1,0 +1,80 @@
+"""What every model is, and the base of those that are fitted without gradients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from lightning import LightningModule
+
+from catchfm.data.module import Step
+from catchfm.data.samples import Histories, Samples
+from catchfm.data.streams import View
+from catchfm.data.vocabulary import Vocabulary
+
+
+class Plugin(LightningModule):
+    """A typed config, a view, and one log-odds for each sample. Subclass FittedPlugin, GradientPlugin or Decoder."""
+
+    @dataclass
+    class Config:
+        """The plugin's `model.*` keys."""
+
+    # This model's defaults for the `pretrain` and `train` sections.
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {}
+    # Samples in one forward pass when scoring.
+    scoring_batch_size = 1024
+    # bf16 pays on a CPU only for wide matrix products.
+    bf16_on_cpu = False
+
+    def __init__(self, config: Any, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.config, self.vocabulary = config, vocabulary
+        self.automatic_optimization = False
+        self.features: dict[str, Any] = {}
+
+    def select_features(self, train: Samples) -> dict[str, Any]:
+        """Whatever the view or network needs from the training samples, as JSON values. It becomes `self.features`."""
+        return {}
+
+    def view(self) -> View:
+        """The function from cut histories to this model's input."""
+        raise NotImplementedError
+
+    def log_odds(self, inputs: Any) -> np.ndarray:
+        raise NotImplementedError
+
+    def save(self, folder: Path) -> None:
+        """Write the fitted model, with no pickle and nothing about any one patient."""
+        raise NotImplementedError
+
+    def load(self, folder: Path) -> None:
+        raise NotImplementedError
+
+    def score(self, histories: Histories) -> np.ndarray:
+        """Log-odds in this process, outside a Trainer."""
+        return self.eval().log_odds(self.view()(histories))
+
+    def configure_model(self) -> None:
+        """Lightning's sharding strategy requires this hook, even of a model with nothing to shard."""
+
+    def predict_step(self, step: Step) -> list[tuple[int, np.ndarray]]:
+        return [(part.first_item, self.log_odds(part.inputs)) for part in step.parts if not part.spare]
+
+
+class FittedPlugin(Plugin):
+    """A tree or scikit-learn model, which the Trainer fits in one step and one process."""
+
+    defaults: ClassVar = {"train": {"negatives_per_case": 50}}
+    scoring_batch_size = 4096
+
+    def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
+        """Fit on `train`. `tuning` is for early stopping."""
+        raise NotImplementedError
+
+    def training_step(self, fit: Callable[[], None]) -> None:
+        fit()
+
+    def configure_optimizers(self) -> None:
+        return None

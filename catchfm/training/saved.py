@@ -1,0 +1,70 @@
+"""A model folder: all that scoring needs, as JSON, Parquet and the plugin's own files. Nothing in it is executed."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from catchfm import __version__, storage
+from catchfm.data.vocabulary import Vocabulary
+from catchfm.errors import UserError
+from catchfm.progress import FIRST_RANK
+from catchfm.settings import typed
+from catchfm.training.plugin import Plugin
+from catchfm.training.registry import plugin_class
+
+FORMAT = 1
+_CARD, _VOCABULARY = "model.json", "vocabulary.parquet"
+
+
+def save_model(model: Plugin, name: str, training: dict[str, Any], folder: Path) -> None:
+    """Every rank must call this, and the first one writes. `training` says how the phase went."""
+    model.save(folder)
+    if FIRST_RANK:
+        model.vocabulary.save(folder / _VOCABULARY)
+        card = {"format": FORMAT, "catchfm": __version__, "plugin": name, "config": asdict(model.config)}
+        card |= {"features": model.features, "training": training, "checksums": _checksums(folder)}
+        storage.write_json(folder / _CARD, card)
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    path: Path
+
+    @cached_property
+    def card(self) -> dict[str, Any]:
+        """model.json, once the files are known to be whole."""
+        try:
+            card = json.loads((self.path / _CARD).read_bytes())
+            if card["format"] > FORMAT:
+                raise UserError(f"{self.path} has model format {card['format']}. Upgrade catchfm to open it.")
+            whole = card["checksums"].items() <= _checksums(self.path).items()
+        except FileNotFoundError:
+            raise UserError(f"{self.path} holds no model. Give the folder of a finished run.") from None
+        except (ValueError, KeyError, TypeError):
+            whole = False
+        if not whole:
+            raise UserError(f"The model in {self.path} is damaged or incomplete. Copy it again, or train it again.")
+        return card
+
+    @property
+    def config(self) -> Any:
+        return typed(plugin_class(self.card["plugin"]).Config, self.card["config"], "model")
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        assert self.card
+        return Vocabulary.load(self.path / _VOCABULARY)
+
+    def load(self) -> Plugin:
+        """The fitted model, on the CPU."""
+        model = plugin_class(self.card["plugin"])(self.config, self.vocabulary)
+        model.features = self.card["features"]
+        model.load(self.path)
+        return model.eval()
+
+
+def _checksums(folder: Path) -> dict[str, int]:
+    files = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): storage.checksum(file) for file in files}

@@ -1,0 +1,150 @@
+"""The one Trainer, which fits and scores every plugin on any number of devices."""
+
+import inspect
+import logging
+import warnings
+from collections.abc import Callable
+from functools import partial
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.strategies import ModelParallelStrategy
+
+from catchfm.data.module import StreamModule
+from catchfm.data.samples import Samples
+from catchfm.data.streams import SampleStream, Stream
+from catchfm.errors import UserError, unknown
+from catchfm.progress import progress
+from catchfm.training import hardware
+from catchfm.training.checkpoints import Checkpoints, Record
+from catchfm.training.gradient import GradientPlugin
+from catchfm.training.plugin import FittedPlugin, Plugin
+from catchfm.training.supervisor import Supervisor
+
+# Lightning's keys whose work is done here, with the key to use in their place.
+_REPLACED = {
+    "max_steps": "train.max_steps",
+    "min_steps": "train.patience",
+    "max_epochs": "train.epochs",
+    "min_epochs": "train.patience",
+    "max_time": "train.max_steps",
+    "fast_dev_run": "train.max_steps",
+    "overfit_batches": "train.max_steps",
+    "limit_train_batches": "train.max_steps",
+    "limit_predict_batches": "data.patients",
+    "limit_val_batches": "train.eval_batches",
+    "val_check_interval": "train.eval_every",
+    "accumulate_grad_batches": "train.micro_batch_size",
+    "gradient_clip_val": "train.clip_norm",
+    "enable_checkpointing": "train.checkpoint_seconds",
+    "strategy": "trainer.devices",
+    "use_distributed_sampler": "trainer.devices",
+}
+_PRECISIONS = ("32-true", "bf16-mixed")
+
+for _name in ("lightning.pytorch", "lightning.fabric"):
+    logging.getLogger(_name).setLevel(logging.WARNING)
+for _message in (
+    "does not have many workers",
+    "configure_optimizers` returned `None`",
+    "treespec, LeafSpec",
+    "`tensorboardX` has been removed",
+    "smaller than the logging interval",
+):
+    warnings.filterwarnings("ignore", f".*{_message}")
+
+
+def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = None) -> Trainer:
+    """A Trainer with the config's `trainer` settings. On more than one device it shards with FSDP2."""
+    for key in settings:
+        if key in _REPLACED:
+            raise UserError(f"trainer.{key} is not used here. Set {_REPLACED[key]} instead.")
+        if key not in (keys := inspect.signature(Trainer).parameters):
+            raise unknown("key", f"trainer.{key}", (f"trainer.{name}" for name in keys))
+    single = isinstance(model, FittedPlugin)
+    options: dict[str, Any] = {
+        "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+        "enable_checkpointing": False,
+        "use_distributed_sampler": False,
+        "max_epochs": 1,
+        "default_root_dir": logs,
+        **settings,
+        **({} if logs else {"logger": False}),
+        **({"accelerator": "cpu", "devices": 1, "num_nodes": 1, "precision": "32-true"} if single else {}),
+    }
+    try:
+        found = Trainer(**options)
+        device, ranks = found.strategy.root_device, found.num_devices * found.num_nodes
+        if "precision" not in options and hardware.has_bf16(device) and (device.type != "cpu" or model.bf16_on_cpu):
+            options["precision"] = "bf16-mixed"
+        if ranks > 1:
+            options["strategy"] = ModelParallelStrategy(data_parallel_size=ranks, tensor_parallel_size=1)
+        trainer = Trainer(**options)
+    except (MisconfigurationException, ValueError, TypeError) as error:
+        raise UserError(f"Lightning refuses the trainer settings: {' '.join(str(error).split())}") from None
+    if trainer.precision not in _PRECISIONS:
+        raise UserError(f"trainer.precision must be {' or '.join(_PRECISIONS)}.")
+    # Lightning's handler exits with 0 on SIGTERM, and on several ranks it can deadlock.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+def fit_by_gradients(trainer: Trainer, model: GradientPlugin, train: Stream, tuning: Stream, folder: Path) -> Record:
+    """Run the model's phase, from the last checkpoint in `folder` if there is one."""
+    assert model.phase
+    config, available = model.phase.config, ceil(tuning.items_per_epoch)
+    data = StreamModule(
+        train=train,
+        steps=model.phase.steps,
+        evaluated=tuning,
+        evaluated_items=min(available, config.eval_batches * config.batch_size) if config.eval_batches else available,
+        batch_size=config.batch_size,
+        micro_batch_size=config.micro_batch_size,
+        workers=config.workers,
+    )
+    with progress("Pretraining" if model.phase.pretraining else "Training", model.phase.steps) as advance:
+        supervisor = Supervisor(model, data, Checkpoints(folder), advance)
+        trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
+        with supervisor.catching_signals():
+            trainer.fit(model, datamodule=data)
+    return supervisor.record
+
+
+def fit_in_one_step(trainer: Trainer, model: FittedPlugin, train: Samples, tuning: Samples, seed: int) -> Record:
+    with progress("Training"):
+        trainer.fit(model, train_dataloaders=iter([partial(model.fit, train, tuning, seed)]))
+    return Record()
+
+
+def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.ndarray:
+    """Each sample's log-odds, exactly once and in order. Every rank holds the whole model and scores its own share."""
+    trainer = make_trainer(model, settings)
+    data = StreamModule(
+        evaluated=SampleStream(samples, model.view()),
+        evaluated_items=len(samples),
+        batch_size=model.scoring_batch_size,
+        micro_batch_size=model.scoring_batch_size,
+        workers=0,
+    )
+    with progress("Scoring", len(samples)) as advance:
+        trainer.callbacks.append(_advancing(advance))  # type: ignore[attr-defined]
+        steps: Any = trainer.predict(model, datamodule=data)
+    log_odds = torch.zeros(len(samples), dtype=torch.float64)
+    for first, values in (part for step in steps for part in step):
+        log_odds.numpy()[first : first + len(values)] = values
+    log_odds = trainer.strategy.reduce(log_odds.to(trainer.strategy.root_device), reduce_op="sum").cpu()
+    if not log_odds.isfinite().all():
+        raise UserError("The model gives scores that are not finite. Train it again with a lower learning rate.")
+    return log_odds.numpy()
+
+
+def _advancing(advance: Callable[[float], None]) -> LambdaCallback:
+    return LambdaCallback(on_predict_batch_end=lambda _trainer, _model, _outputs, step, *_: advance(step.targets))

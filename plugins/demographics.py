@@ -1,0 +1,36 @@
+"""Age, sex and visit count alone, in a spline logistic regression: the floor that every report shows."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from catchfm.data.samples import Histories, Samples
+from catchfm.data.streams import View
+from catchfm.evaluation.floor import Floor
+from catchfm.training.plugin import FittedPlugin
+
+
+class Demographics(FittedPlugin):
+    defaults: ClassVar = {"train": {"negatives_per_case": None}}
+
+    def view(self) -> View:
+        return _facts
+
+    def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
+        age, sex, visits = np.concatenate([_facts(histories) for histories in train.batches()]).T
+        self.features = asdict(Floor.fit(age, sex, visits, train.labels))
+
+    def log_odds(self, inputs: np.ndarray) -> np.ndarray:
+        return Floor(**self.features).log_odds(*np.asarray(inputs).T)
+
+    def save(self, folder: Path) -> None:
+        """The coefficients are the features, which every model folder holds."""
+
+    def load(self, folder: Path) -> None:
+        """As for `save`."""
+
+
+def _facts(histories: Histories) -> np.ndarray:
+    return np.c_[histories.age, histories.sex, histories.visits]

@@ -1,0 +1,89 @@
+"""The next-code loss, which never holds all the logits: over the whole vocabulary, or adaptive in two levels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Logits are made for this many tokens at a time, and on a CPU turned into gradients in runs that stay in its cache.
+CHUNK_TOKENS, _CACHED_LOGITS = 1024, 1 << 19
+# Matrix kernels want a multiple of this. The spare columns get no probability.
+_ALIGNMENT = 64
+
+
+class OutputLayer(nn.Module):
+    """With a `cluster_size` below the vocabulary's, this is an adaptive softmax (Grave et al., 2017).
+
+    Tokens come most frequent first. The first cluster's tokens and one entry for each later cluster share a softmax,
+    and each later cluster has its own. That is a true distribution, for about two clusters' work.
+    """
+
+    def __init__(self, vocabulary_size: int, width: int, cluster_size: int) -> None:
+        super().__init__()
+        self.cluster_size = cluster_size
+        self.weight = nn.Parameter(torch.empty(vocabulary_size, width))
+        later = (vocabulary_size - 1) // cluster_size
+        self.clusters = nn.Parameter(torch.empty(later, width)) if later else None
+
+    def forward(self, states: Tensor, targets: Tensor) -> Tensor:
+        """The summed loss."""
+        if self.clusters is None:
+            return _cross_entropy(states, self.weight, targets)
+        first, *later = self.weight.split(self.cluster_size)
+        cluster = targets // self.cluster_size
+        top = torch.where(cluster == 0, targets, self.cluster_size + cluster - 1)
+        loss = _cross_entropy(states, torch.cat([first, self.clusters]), top)
+        order = cluster.argsort(stable=True)
+        sizes = torch.bincount(cluster, minlength=len(later) + 1).tolist()
+        members = states.index_select(0, order).split(sizes)[1:], (targets[order] % self.cluster_size).split(sizes)[1:]
+        # All clusters are parts of one weight, so a rank that meets no code of some cluster still has a whole gradient.
+        return sum((_cross_entropy(s, w, t) for w, s, t in zip(later, *members, strict=True) if len(t)), loss)
+
+
+def _cross_entropy(states: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
+    device = states.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
+    with torch.autocast(device, enabled=False):
+        return _ChunkedCrossEntropy.apply(states.to(dtype), weight, targets, torch.is_grad_enabled())
+
+
+class _ChunkedCrossEntropy(torch.autograd.Function):
+    """Takes each chunk's gradients while its logits are at hand, so that they are neither kept nor made twice."""
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, weight: Tensor, targets: Tensor, with_gradients: bool) -> Tensor:
+        size = len(weight)
+        matrix = states.new_empty(size + -size % _ALIGNMENT, weight.shape[1])
+        matrix[:size], matrix[size:] = weight, 0
+        buffer = states.new_empty(min(len(states), CHUNK_TOKENS), len(matrix))
+        loss = torch.zeros((), device=states.device)
+        states_gradient, product, total = torch.empty_like(states), torch.empty_like(matrix), None
+        for chunk, wanted, gradient in zip(
+            *(x.split(CHUNK_TOKENS) for x in (states, targets, states_gradient)), strict=True
+        ):
+            logits = torch.mm(chunk, matrix.T, out=buffer[: len(chunk)])
+            logits[:, size:] = -torch.inf
+            run = CHUNK_TOKENS // 4 if logits.is_cuda else max(_CACHED_LOGITS // len(matrix), 8)
+            for rows, columns in zip(logits.split(run), wanted[:, None].split(run), strict=True):
+                loss += _to_gradient(rows, columns)
+            if with_gradients:
+                torch.mm(logits, matrix, out=gradient)
+                torch.mm(logits.T, chunk, out=product)
+                total = product.to(torch.float32, copy=True) if total is None else total.add_(product)
+        if total is not None:
+            ctx.gradients = states_gradient, total[:size]
+        return loss
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        states_gradient, weight_gradient = ctx.gradients
+        del ctx.gradients
+        return states_gradient.mul_(scale), weight_gradient.mul_(scale), None, None
+
+
+def _to_gradient(logits: Tensor, targets: Tensor) -> Tensor:
+    """Overwrite logits with the loss's gradient, worked out in fp32, and return the summed loss."""
+    log_probabilities = logits.log_softmax(1, dtype=torch.float32)
+    picked = log_probabilities.gather(1, targets)
+    logits.copy_(log_probabilities.exp_().scatter_(1, targets, picked.expm1()))
+    return -picked.sum()

@@ -1,0 +1,94 @@
+"""LUMIC (doi 10.1136/bmjhci-2025-101989): log-likelihood-ratio selection of codes, and a small CNN.
+
+Input: the `grid` view, 6 x 10 x 36. Each of diagnoses, medications and orders has a channel of the codes that most mark
+cases and one of those that most mark the others, by Dunning's G-squared. Procedures count as orders. Age and sex are
+not inputs. One log-odds stands for the paper's two-class softmax, and counts enter as log(1 + count).
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from scipy.special import xlogy
+from torch import Tensor, nn
+
+from catchfm.data.samples import Samples
+from catchfm.data.views.grid import DAYS_A_MONTH, NO_CODE, GridView
+from catchfm.errors import require_at_least
+from catchfm.training.gradient import GradientPlugin
+
+MODALITIES = {"diagnoses": ["diagnosis"], "medications": ["medication"], "orders": ["order", "procedure", "other"]}
+
+
+class Network(nn.Module):
+    def __init__(self, channels: int, codes: int, months: int, hidden: int, dropout: float) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            *_convolution(channels, 32),
+            *_convolution(32, 64),
+            nn.Flatten(),
+            nn.Dropout(dropout),
+            nn.Linear(64 * (codes // 4) * (months // 4), hidden),
+            nn.ReLU(),
+            nn.Linear(hidden, 1),
+        )
+
+    def forward(self, grids: Tensor) -> Tensor:
+        return self.layers(grids.float().log1p().contiguous(memory_format=torch.channels_last))[:, 0]
+
+
+def _convolution(inputs: int, outputs: int) -> list[nn.Module]:
+    # Pooling comes first, which leaves a quarter of the work for what follows. Batch norm before the ReLU keeps
+    # DeepLift exact.
+    return [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()]
+
+
+class Lumic(GradientPlugin):
+    @dataclass
+    class Config:
+        codes: int = 10  # in each channel
+        months: int = 36
+        hidden: int = 64
+        dropout: float = 0.5
+
+        def __post_init__(self) -> None:
+            require_at_least(self, 4, "codes", "months")
+            require_at_least(self, 1, "hidden")
+
+    defaults: ClassVar = {
+        "train": {"batch_size": 128, "epochs": 30, "learning_rate": 5e-4, "weight_decay": 0.1, "warmup": 0.02}
+    }
+    scoring_batch_size = 256
+
+    def select_features(self, train: Samples) -> dict[str, Any]:
+        size, row = len(self.vocabulary), 0
+        have = np.zeros(2 * size, np.int64)
+        for histories in train.batches():
+            seen = histories.days_before < self.config.months * DAYS_A_MONTH
+            pairs = np.sort(histories.sample[seen] * size + histories.codes[seen])
+            sample, code = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], size)
+            have += np.bincount(train.labels[row + sample] * size + code, minlength=2 * size)
+            row += len(histories)
+        ratio = signed_log_likelihood_ratio(have.reshape(2, size), np.bincount(train.labels, minlength=2))
+        channels = []
+        for modalities in MODALITIES.values():
+            for side in (ratio, -ratio):
+                candidates = np.flatnonzero(np.isin(self.vocabulary.modalities, modalities) & (side > 0))
+                best = candidates[np.argsort(-side[candidates], kind="stable")].tolist()
+                channels.append((best + [NO_CODE] * self.config.codes)[: self.config.codes])
+        return {"channels": channels}
+
+    def view(self) -> GridView:
+        return GridView(self.features["channels"], self.config.months)
+
+    def build(self) -> nn.Module:
+        return Network(*self.view().shape, self.config.hidden, self.config.dropout)
+
+
+def signed_log_likelihood_ratio(have: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """G-squared of each code's 2 x 2 table, from how many controls and cases have it. Positive where cases lead."""
+    observed = np.stack([have, totals[:, None] - have])
+    expected = observed.sum(1, keepdims=True) * totals[:, None] / totals.sum()
+    squared = 2 * (xlogy(observed, observed) - xlogy(observed, expected)).sum((0, 1))
+    return squared * np.sign(have[1] * totals[0] - have[0] * totals[1])
