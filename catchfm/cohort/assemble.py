@@ -7,8 +7,10 @@ from typing import Any
 from catchfm.cohort.audit import balance, count_splits
 from catchfm.cohort.case_control import select_cases_and_controls
 from catchfm.cohort.config import CohortConfig
+from catchfm.cohort.giveaways import measure_giveaways
 from catchfm.cohort.people import summarise_people
 from catchfm.cohort.population import select_population
+from catchfm.cohort.shortcuts import find_shortcuts
 from catchfm.cohort.splits import assign_splits
 from catchfm.cohort.study import Study, open_study
 from catchfm.cohort.supplied import select_labelled
@@ -59,6 +61,7 @@ def _audit(study: Study) -> dict[str, Any]:
                    count(*) - count(birth) AS patients_without_age
             FROM people"""
     )
+    shortcuts, marked = find_shortcuts(study)
     return {
         "task": Path(config.labels or config.task).stem,
         "outcome": "the labelled outcome" if config.labels else config.outcome["description"],
@@ -67,5 +70,6 @@ def _audit(study: Study) -> dict[str, Any]:
         "splits": count_splits(study, "cohort"),
         **counts[0],
         "balance": balance(study),
-        "shortcuts": [],
+        "shortcuts": shortcuts,
+        "giveaways": measure_giveaways(study, marked),
     }

@@ -24,12 +24,7 @@ _COLUMNS = f"{labelled('is_case', 'index_date')}, index_date"
 def select_cases_and_controls(study: Study) -> dict[str, Any]:
     """Create `cohort`, and return its part of the audit."""
     config = study.config
-    own = {
-        "gap_months": config.case_control_gap_months,
-        "min_history_months": config.case_control_min_history_months,
-    }
-    changes: dict[str, Any] = {key: value for key, value in own.items() if value is not None}
-    study = replace(study, config=replace(config, **changes))
+    study = replace(study, config=config.for_cases_and_controls())
     if config.sampling == "matched" and study.events.info.get("shifted_dates"):
         raise UserError(
             f"cohort.design={config.design} gives controls their case's date, but this source shifts each patient's "

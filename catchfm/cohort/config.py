@@ -1,6 +1,6 @@
 """The `cohort` section of a config. A design recipe holds other defaults for the same keys."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isclose
 from typing import Any
 
@@ -101,3 +101,12 @@ class CohortConfig:
     @property
     def pretrain_split(self) -> str:
         return "pretrain" if self.pretrain_fraction else "train"
+
+    def for_cases_and_controls(self) -> "CohortConfig":
+        """The config with the `case_control_*` keys in force."""
+        gap, history = self.case_control_gap_months, self.case_control_min_history_months
+        return replace(
+            self,
+            gap_months=self.gap_months if gap is None else gap,
+            min_history_months=self.min_history_months if history is None else history,
+        )
