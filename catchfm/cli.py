@@ -1,20 +1,24 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
 import sys
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from pkgutil import iter_modules
+from typing import Annotated, Any
 
 import typer
 
+from catchfm import tools
 from catchfm.errors import Stopped, UserError
 
-app = typer.Typer(
-    help="Find people at high risk of cancer from their coded health records.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+
+def _new_app(**settings: Any) -> typer.Typer:
+    # Typer's own tracebacks show local variables, which may hold patients' rows.
+    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **settings)
+
+
+app = _new_app(help="Find people at high risk of cancer from their coded health records.", no_args_is_help=True)
 
 ConfigFile = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a shipped config's name.")
@@ -124,8 +128,22 @@ def list_names() -> None:
 
 
 def main() -> None:
+    """`catchfm` and `lightning`. Each module of tools/ is a command too."""
+    for module in iter_modules(tools.__path__):
+        app.command(module.name)(import_module(f"{tools.__name__}.{module.name}").command)
+    _run(app)
+
+
+def run_tool(command: Callable[..., None]) -> None:
+    """For `python tools/NAME.py`."""
+    alone = _new_app()
+    alone.command()(command)
+    _run(alone)
+
+
+def _run(application: typer.Typer) -> None:
     try:
-        app()
+        application()
     except (UserError, OSError) as error:
         from catchfm.progress import FIRST_RANK
 

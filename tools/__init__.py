@@ -1,1 +1,1 @@
-"""Thin commands over the library."""
+"""Thin commands over the library. Each module has a `command`, and imports what it needs inside it."""
