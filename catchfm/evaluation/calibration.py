@@ -56,8 +56,8 @@ class Calibration:
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
-    """The sigmoid in float32, slowed above 99.9% and near zero, where it would round different scores into a tie."""
-    inner = np.clip(log_odds, -30.0, 7.0)
+    """The sigmoid in float32, slowed above 99% and near zero, where it would round different scores into a tie."""
+    inner = np.clip(log_odds, -30.0, 4.6)
     return expit(np.minimum(inner + np.arcsinh(log_odds - inner), 16.0)).astype(np.float32).astype(np.float64)
 
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 from catchfm.evaluation.evidence import Risks
 from catchfm.evaluation.intervals import wilson
 from catchfm.evaluation.wording import percent
-from catchfm.metrics.formulas import Confusion, net_benefit, screening
+from catchfm.metrics.formulas import confusion_at, net_benefit, screening
 
 # Safe for colour-blind readers; the dashes tell them apart in grey print.
 _COLOURS = ("#0b5fa5", "#c8610a", "#6b7280", "#0a8560", "#a3478f", "#56a5d9", "#8a7400", "#111827")
@@ -57,7 +57,7 @@ def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Char
     relative.axhline(1, **_GUIDE)
     for index, (name, risks) in enumerate(series.items()):
         cuts = _cuts(risks, labels)
-        curve, chosen = screening(_sweep(risks.risk, labels, cuts)), int(np.searchsorted(cuts, risks.threshold))
+        curve, chosen = screening(confusion_at(risks.risk, labels, cuts)), int(np.searchsorted(cuts, risks.threshold))
         # The PPV of the first few rows is noise that would set the scale.
         steady = np.where(curve["flagged_share"] >= min(10 / len(labels), 0.1), 1.0, np.nan)
         line = {"label": name, "marker": "o", "markersize": 5, "markevery": [chosen], **_pen(index)}
@@ -120,8 +120,8 @@ def _decision(series: Mapping[str, Risks], labels: np.ndarray, model: Risks) -> 
     axes = _axes("Risk at which screening is worthwhile", "Net cases per 100,000", percent_y=False)
     cuts = np.linspace(0, min(0.99, max(1.5 * model.threshold if model.flagged.any() else 0, 3 * labels.mean())), 100)
     for index, (name, risks) in enumerate(series.items()):
-        axes.plot(cuts, 1e5 * net_benefit(_sweep(risks.risk, labels, cuts), cuts), label=name, **_pen(index))
-    everyone = net_benefit(_sweep(np.ones(len(labels)), labels, cuts), cuts)
+        axes.plot(cuts, 1e5 * net_benefit(confusion_at(risks.risk, labels, cuts), cuts), label=name, **_pen(index))
+    everyone = net_benefit(confusion_at(np.ones(len(labels)), labels, cuts), cuts)
     axes.plot(cuts, 1e5 * everyone, label="Screen everyone", **_GUIDE)
     axes.axhline(0, **_GUIDE)
     axes.set_ylim(-1e4 * labels.mean(), 1.05e5 * labels.mean())
@@ -132,7 +132,7 @@ def _threshold(model: Risks, labels: np.ndarray) -> Chart:
     axes = _axes("Threshold", "Share", log_x=True)
     cuts = _cuts(model, labels)
     cuts = cuts[(cuts >= np.quantile(model.risk, 0.01)) & (cuts <= model.risk.max())]
-    curve = screening(_sweep(model.risk, labels, cuts))
+    curve = screening(confusion_at(model.risk, labels, cuts))
     for index, name in enumerate(("sensitivity", "specificity")):
         axes.plot(cuts, curve[name], label=name.capitalize(), color=_COLOURS[3 + index], linestyle=_DASHES[index])
     axes.axvline(model.threshold, **_GUIDE)
@@ -145,11 +145,6 @@ def _cuts(risks: Risks, labels: np.ndarray) -> np.ndarray:
     rows = np.quantile(risks.risk, 1 - shares, method="nearest")
     cases = np.quantile(risks.risk[labels], np.linspace(0, 1, 101), method="nearest")
     return np.unique(np.concatenate([rows, cases, np.nextafter(cases, 2), [risks.threshold, 2.0]]))
-
-
-def _sweep(risk: np.ndarray, labels: np.ndarray, cuts: np.ndarray) -> Confusion:
-    missed, cleared = (np.searchsorted(np.sort(risk[mask]), cuts) for mask in (labels, ~labels))
-    return Confusion(labels.sum() - missed, missed, (~labels).sum() - cleared, cleared)
 
 
 def _pen(index: int) -> dict:

@@ -1,6 +1,8 @@
 """95% intervals from a bootstrap over patients, who each bring all their rows."""
 
+import os
 from collections.abc import Hashable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -49,21 +51,27 @@ class Bootstrap:
 def bootstrap(tallies: Mapping[Key, Tally], resamples: int, seed: int) -> dict[Key, Bootstrap]:
     """Resample the patients, the same way for every tally. The tallies must number them alike."""
     patients = max(1, *(tally.size for tally in tallies.values()))
-    random = np.random.default_rng(seed)
     at_once = int(np.clip(_WEIGHTS_AT_ONCE // patients, 16, 250))
-    chunks: dict[Key, list[Values]] = {key: [] for key in tallies}
-    for start in range(0, resamples, at_once):
+    starts = range(0, resamples, at_once)
+
+    def resample(start: int, random: np.random.Generator) -> dict[Key, Values]:
         counts = np.empty((min(at_once, resamples - start), patients), np.uint8)
-        for resample in counts:
-            resample[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
+        for drawn in counts:
+            drawn[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
         weights = counts.T.astype(np.float64, order="C")
-        for key, tally in tallies.items():
-            chunks[key].append(tally.weighted(weights))
-    return {key: Bootstrap(tally, chunks[key]) for key, tally in tallies.items()}
+        return {key: tally.weighted(weights) for key, tally in tallies.items()}
+
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as threads:
+        chunks = list(threads.map(resample, starts, np.random.default_rng(seed).spawn(len(starts))))
+    return {key: Bootstrap(tally, [chunk[key] for chunk in chunks]) for key, tally in tallies.items()}
 
 
 def number_patients(subject_ids: np.ndarray) -> np.ndarray:
     return np.unique(subject_ids, return_inverse=True)[1]
+
+
+def finite(number: float) -> float | None:
+    return float(number) if np.isfinite(number) else None
 
 
 def wilson(successes: np.ndarray, failures: np.ndarray, z: float = 1.959964) -> np.ndarray:
@@ -87,4 +95,4 @@ def _hull(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def _estimate(value: float, bounds: np.ndarray) -> dict[str, float | None]:
     numbers = (value, *_hull(bounds, np.full(2, value))) if np.isfinite(value) else (np.nan,) * 3
-    return {key: float(x) if np.isfinite(x) else None for key, x in zip(("value", "low", "high"), numbers, strict=True)}
+    return dict(zip(("value", "low", "high"), map(finite, numbers), strict=True))

@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 from catchfm.evaluation.calibration import labels_of, probability
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
-from catchfm.evaluation.intervals import bootstrap, number_patients
+from catchfm.evaluation.intervals import bootstrap, finite, number_patients
 from catchfm.evaluation.subgroups import subgroups
-from catchfm.metrics.formulas import threshold_at
+from catchfm.metrics.formulas import confusion_at, screening, threshold_at
 from catchfm.metrics.tally import Tally
 
 _OPERATING_SPECIFICITIES = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9)
-_OPERATING_METRICS = ("flagged_share", "sensitivity", "specificity", "ppv", "relative_risk", "number_needed_to_screen")
 _DAYS_PER_MONTH = 365.25 / 12
 
 
@@ -101,13 +100,11 @@ def _months_ahead(rows: pa.Table, found: np.ndarray) -> float | None:
 def _operating_points(evidence: Evidence, risk: np.ndarray, chosen: float) -> list[dict[str, float | None]]:
     """CATCH-FM's Table 16, with each threshold fixed on `tuning`."""
     tuning = evidence.calibration.risk(evidence.tuning), labels_of(evidence.tuning)
-    points: list[dict[str, float | None]] = []
-    for specificity in sorted({*_OPERATING_SPECIFICITIES, chosen}, reverse=True):
-        threshold = evidence.calibration.threshold if specificity == chosen else threshold_at(*tuning, specificity)
-        values = Tally(risk, labels_of(evidence.held_out), threshold, brief=True).values()
-        finite = {name: values[name] if np.isfinite(values[name]) else None for name in _OPERATING_METRICS}
-        points.append({"target_specificity": specificity, "threshold": threshold, **finite})
-    return points
+    targets = sorted({*_OPERATING_SPECIFICITIES, chosen}, reverse=True)
+    cuts = np.array([evidence.calibration.threshold if s == chosen else threshold_at(*tuning, s) for s in targets])
+    columns = {"target_specificity": np.array(targets), "threshold": cuts}
+    columns |= screening(confusion_at(risk, labels_of(evidence.held_out), cuts))
+    return [{name: finite(values[row]) for name, values in columns.items()} for row in range(len(cuts))]
 
 
 def _patients(rows: pa.Table) -> np.ndarray:

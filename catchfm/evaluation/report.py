@@ -23,7 +23,6 @@ def write_report(
 ) -> None:
     labels, audit = labels_of(evidence.held_out), evidence.cohort.audit
     series = {SERIES[key]: value for key, value in risks.items()}
-    stages = [(stage["rows"], stage["patients"]) for stage in audit["attrition"]]
     write_page(
         path,
         "report.html",
@@ -33,7 +32,7 @@ def write_report(
         cohort=evidence.config["cohort"],
         config=config,
         small=lambda *counts: any(is_small(round(count), config.min_count) for count in counts),
-        hidden_stages=hidden_stages(stages, config.min_count),
+        hidden_stages=lambda steps: hidden_stages([(s["rows"], s["patients"]) for s in steps], config.min_count),
         charts=ranking_charts(series, labels) + risk_charts(series, labels),
         training_charts=training_charts(evidence.curves),
         settings=yaml.safe_dump(evidence.config, sort_keys=False, allow_unicode=True),

@@ -27,7 +27,7 @@ def write_results(out: Path, evidence: Evidence, config: EvaluationConfig, seed:
         "source": evidence.source["name"],
         "simulated": evidence.source["simulated"],
         "task": evidence.cohort.audit["task"],
-        "outcome": evidence.cohort.audit["task"],
+        "outcome": evidence.cohort.audit["outcome"],
         "design": evidence.cohort.audit["design"],
         **measure(evidence, risks, config, seed),
         **evidence.extra,

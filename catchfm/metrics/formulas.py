@@ -46,6 +46,11 @@ def threshold_at(risk: np.ndarray, labels: np.ndarray, specificity: float) -> fl
     return float(rounded if float(rounded) > last_cleared else np.nextafter(rounded, np.float32(2)))
 
 
+def confusion_at(risk: np.ndarray, labels: np.ndarray, thresholds: np.ndarray) -> Confusion:
+    missed, cleared = (np.searchsorted(np.sort(risk[mask]), thresholds) for mask in (labels, ~labels))
+    return Confusion(labels.sum() - missed, missed, (~labels).sum() - cleared, cleared)
+
+
 def screening(counts: Confusion) -> Values:
     """What flagging does. Relative risk is precision over prevalence, as in CATCH-FM's Appendix F."""
     shares = {name: ratio(yes, yes + no) for name, (yes, no) in counts.proportions().items()}

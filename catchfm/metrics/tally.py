@@ -34,29 +34,33 @@ class Tally:
         self.size = int(self._patients.max(initial=-1)) + 1
         risk, labels = risk.astype(np.float64), labels.astype(bool)
         steps, count = _steps(risk, labels)
-        self._sums = {
+        sums = {
             "steps": self._by_patient(2 * steps + labels, 2 * count),
             "flagged": self._by_patient(labels, 2, risk >= threshold if flagged is None else flagged),
             "risk": self._by_patient(np.zeros_like(steps), 1, risk),
         }
         if not brief:
             bins, self._bin_log_odds, self._bin_labels = _calibration_bins(risk, labels)
-            self._sums |= {
+            sums |= {
                 "half": self._by_patient(labels, 2, risk >= 0.5),
                 "bins": self._by_patient(bins, len(self._bin_labels)),
                 "squared_error": self._by_patient(np.zeros_like(steps), 1, (risk - labels) ** 2),
             }
+        # One matrix, so that the weights are read once.
+        self._sums = sparse.vstack(list(sums.values()), format="csc")
+        self._names, self._ends = list(sums), np.cumsum([matrix.shape[0] for matrix in sums.values()])
 
     def values(self) -> dict[str, float]:
         """The point estimates."""
         return {name: float(value[0]) for name, value in self.weighted(np.ones((self.size, 1))).items()}
 
     def confusion(self) -> Confusion:
-        return _confusion(self._sums["steps"].sum(axis=1), self._sums["flagged"].sum(axis=1))
+        sums = self._summed(np.ones(self.size))
+        return _confusion(sums["steps"], sums["flagged"])
 
     def weighted(self, weights: np.ndarray) -> Values:
         """Every metric under each column of `weights` (patients x resamples)."""
-        sums = {name: matrix @ weights[: self.size] for name, matrix in self._sums.items()}
+        sums = self._summed(weights)
         counts = _confusion(sums["steps"], sums["flagged"])
         values = formulas.ranking(sums["steps"][1::2], sums["steps"][::2], self.specificity)
         values |= formulas.screening(counts)
@@ -79,6 +83,9 @@ class Tally:
             "calibration_intercept": fit_logistic(np.empty((len(labels), 0)), labels, bins, offset=log_odds)[:, 0],
         }
 
+    def _summed(self, weights: np.ndarray) -> Values:
+        return dict(zip(self._names, np.split(self._sums @ weights[: self.size], self._ends[:-1]), strict=True))
+
     def _by_patient(self, cells: np.ndarray, count: int, amounts: np.ndarray | None = None) -> sparse.csc_array:
         """The sum of the rows' amounts, for each cell and patient."""
         amounts = np.ones(len(cells)) if amounts is None else amounts.astype(np.float64)
@@ -90,7 +97,8 @@ class Tally:
 def _steps(risk: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
     """Number the rows down the list. Each case's risk is a step, and so is each run of controls between two."""
     levels = np.unique(-risk[labels])
-    return np.searchsorted(levels, -risk, "left") + np.searchsorted(levels, -risk, "right"), 2 * len(levels) + 1
+    above = np.searchsorted(levels, -risk)
+    return 2 * above + (np.append(levels, np.inf)[above] == -risk), 2 * len(levels) + 1
 
 
 def _calibration_bins(risk: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

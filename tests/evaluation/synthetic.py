@@ -61,6 +61,7 @@ def synthetic_evidence(patients, *, case_control=False, **shape):
     kept = {unit: sum(split[unit] for split in splits.values()) for unit in ("rows", "patients")}
     audit = {
         "task": "lung",
+        "outcome": "lung cancer",
         "design": "matched" if case_control else "population",
         "end": "2014-12-31",
         "attrition": [
@@ -71,6 +72,7 @@ def synthetic_evidence(patients, *, case_control=False, **shape):
         "splits": splits,
         "in_gap": 60,
         "censored": 200,
+        "patients_without_age": 3,
         "balance": [{"name": "age", "cases": 68.2, "controls": 54.9, "standardised_difference": 0.81}],
         "shortcuts": [
             {
