@@ -9,7 +9,7 @@ from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED, IS_FE
 from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
 
 
-def clean(rows: Rows, needs_time: np.ndarray) -> tuple[Rows, Tally]:
+def clean(rows: Rows, needs_time: np.ndarray, distinct: bool) -> tuple[Rows, Tally]:
     """Each patient's rows in time order, with one birth, death and sex, and coverage periods that do not touch."""
     tally, keep = Tally(read=len(rows)), np.ones(len(rows), bool)
 
@@ -39,6 +39,11 @@ def clean(rows: Rows, needs_time: np.ndarray) -> tuple[Rows, Tally]:
     drop(repeated, "repeating a death")
     drop(outvoted, "with a conflicting death")
     drop(_inner_coverage(rows, holding(COVER_STARTS, COVER_ENDS)), "inside a longer coverage period")
+
+    if distinct:
+        again = rows.code > NO_CODE
+        again[run_starts(rows.subject, rows.time, rows.code)] = False
+        drop(np.flatnonzero(again), "repeating a code of the same visit")
 
     rows = rows if keep.all() else rows[keep]
     if ((rows.time[1:] < rows.time[:-1]) & (rows.subject[1:] == rows.subject[:-1])).any():

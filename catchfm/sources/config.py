@@ -1,6 +1,7 @@
 """The `data` section of a config."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from catchfm.sources.simulator.config import SimulatorConfig
 
@@ -17,11 +18,12 @@ class DataConfig:
     columns: dict[str, str] = field(default_factory=dict)  # the recipe's name for a column: the files' name for it
     date_format: str | None = None  # as for strptime; needed only where the dates themselves leave it open
     encoding: str | None = None
+    system: str | None = None  # of the codes in a table that name none, such as ICD9CM
+    sexes: dict[Any, str] = field(default_factory=dict)  # where sex is a number: {1: M, 2: F}
     shifted_dates: bool | None = None  # each patient's dates are moved by an amount of their own
     outcomes_from: str | None = None  # a diagnosis before this date is history, never a new case
 
     drop_bad_dates: bool = False  # count and drop rows whose date cannot be read, instead of stopping
-    system: str | None = None  # of the codes in a table that name none, such as ICD9CM
     atc_table: str | None = None  # a file with the columns drug and atc
 
     patients: int = 10_000

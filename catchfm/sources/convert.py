@@ -32,7 +32,7 @@ def load_events(data: DataConfig) -> Events:
     ignored = {"cache", "end", "memory_gb", "path"} | (set() if simulated else _SIMULATOR_SETTINGS)
     watched = [*files, Path(data.atc_table).expanduser()] if data.atc_table else files
     key = (
-        {name: value for name, value in asdict(data).items() if name not in ignored},
+        {name: repr(value) for name, value in asdict(data).items() if name not in ignored},
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
         [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in watched if file.exists()],
         storage.code_digest(Path(__file__).parent),
@@ -43,16 +43,28 @@ def load_events(data: DataConfig) -> Events:
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
     outcomes_from = _iso_date(data.outcomes_from)
     source, root = _source(data), Path(data.path or "").expanduser()
-    dataset = Dataset(folder, source, Codebook())
+    dataset = Dataset(folder, Path(data.source).stem if source == "recipe" else source, Codebook(_atc(data)))
     if source == "simulated":
         from catchfm.sources.simulated import read_simulated
 
         read_simulated(data, dataset)
     elif source == "meds":
         read_meds(root, files, dataset)
+    else:
+        from catchfm.sources.tables.source import read_tables
+
+        read_tables(data, root, files, dataset)
     dataset.outcomes_from = outcomes_from or dataset.outcomes_from
     dataset.shifted_dates = dataset.shifted_dates if data.shifted_dates is None else data.shifted_dates
     dataset.finish()
+
+
+def _atc(data: DataConfig) -> dict[str, str]:
+    if not data.atc_table:
+        return {}
+    from catchfm.sources.tables.atc import read_atc_table
+
+    return read_atc_table(Path(data.atc_table).expanduser(), data.encoding or "utf-8")
 
 
 def _source(data: DataConfig) -> str:

@@ -50,6 +50,7 @@ class Dataset:
     simulated: bool = False
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
+    distinct: bool = False  # drop a repeated code; the rows must come from `by_patient`
     source_ids: pa.Table | None = None  # subject_id and source_id
     splits: pa.Table | None = None  # subject_id and split
     account: dict[str, Tally] = field(default_factory=dict)
@@ -87,7 +88,8 @@ class Dataset:
                 new = self.codebook.codes[len(names) :]
                 names = pa.concat_arrays([names, pa.array(new, pa.string())])
                 needs_time = np.append(needs_time, np.array([_is_dated(code) for code in new], bool))
-                pending.append(pool.submit(_write, rows, names, needs_time, self.folder / f"data/{number:06}.parquet"))
+                file = self.folder / "data" / f"{number:06}.parquet"
+                pending.append(pool.submit(_write, rows, names, needs_time, self.distinct, file))
                 collect(_WRITERS)
             collect(0)
         if len(run_starts(np.sort(np.concatenate(read)))) < sum(map(len, read)):
@@ -160,11 +162,11 @@ def _is_dated(code: str) -> bool:
     return modality(code) is not None or code.startswith((REGISTRY, BIRTH, DEATH, COVERAGE_START, COVERAGE_END))
 
 
-def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, file: Path) -> _Written:
+def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, distinct: bool, file: Path) -> _Written:
     subjects_read = rows.subject[run_starts(rows.subject)]
     if len(np.unique(subjects_read)) < len(subjects_read):
         raise Scattered
-    rows, tally = clean(rows, needs_time)
+    rows, tally = clean(rows, needs_time, distinct)
     undated = rows.time == NO_TIME
     untimed = np.bincount(rows.code[undated], minlength=len(names))
     counts = np.bincount(rows.code, minlength=len(names))

@@ -28,7 +28,7 @@ def read_meds(root: Path, files: list[Path], dataset: Dataset) -> None:
     try:
         dataset.write_events(whole_patients(_rows(shards, dataset)), total)
     except Scattered:
-        dataset.write_events(by_patient(_rows(shards, dataset), dataset.folder), total)
+        dataset.write_events(by_patient(_rows(shards, dataset), dataset.folder, dataset.codebook.codes), total)
 
 
 def _rows(shards: list[Path], dataset: Dataset) -> Iterator[Rows]:

@@ -65,10 +65,11 @@ def whole_patients(stream: Iterable[Rows]) -> Iterator[Rows]:
         yield Rows.joined(held)
 
 
-def by_patient(stream: Iterable[Rows], scratch: Path) -> Iterator[Rows]:
+def by_patient(stream: Iterable[Rows], scratch: Path, codes: list[str]) -> Iterator[Rows]:
     """Batches of whole patients from rows in any order, in time that is linear and memory that hardly grows.
 
-    The rows go to disk in runs, each ordered by a hash of the patient, and come back a range of hashes at a time.
+    The rows go to disk in runs, each ordered by a hash of the patient, and come back a range of hashes at a time,
+    sorted by patient, time and the text in `codes`, so that the order in which they came leaves no trace.
     """
     with TemporaryFile(dir=scratch) as spill:
         runs, size = [], 0
@@ -84,6 +85,7 @@ def by_patient(stream: Iterable[Rows], scratch: Path) -> Iterator[Rows]:
             size += len(rows)
         if not runs:
             return
+        code_rank = np.argsort(sorted(range(len(codes)), key=codes.__getitem__))
         before = sum(run - run[0] for run in runs)
         for first, end in pairwise(np.union1d(run_starts(before // BATCH_ROWS), [1 << _BUCKET_BITS])):
             pieces = []
@@ -92,7 +94,14 @@ def by_patient(stream: Iterable[Rows], scratch: Path) -> Iterator[Rows]:
                 pieces.append(spill.read((run[end] - run[first]) * _SPILLED.itemsize))
             batch = np.frombuffer(b"".join(pieces), _SPILLED)
             if len(batch):
-                yield Rows(*(batch[name] for name in Rows.__annotations__))[np.argsort(batch["subject"])]
+                ranks = [_ranks(batch["subject"]), _ranks(batch["time"]), code_rank[batch["code"]]]
+                order = np.ravel_multi_index(ranks, [rank.max() + 1 for rank in ranks]).argsort()
+                yield Rows(*(batch[name][order] for name in Rows.__annotations__))
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    encoded = pa.array(values).dictionary_encode()
+    return encoded.dictionary.to_numpy().argsort().argsort()[encoded.indices.to_numpy()]
 
 
 def _at_least(size: int, stream: Iterable[Rows]) -> Iterator[Rows]:

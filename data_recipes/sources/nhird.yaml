@@ -1,4 +1,150 @@
 description: Taiwan's NHIRD, as NHRI fixed-width files or CSV, or in the HWDC layout as CSV or SAS7BDAT
+# Until 2000 a cancer could be written as an A-code, and its first ICD code would then look like a new case.
+outcomes_from: "2001-01-01"
+distinct: true  # a supplementary claim repeats its visit, and a stay lists an order on many lines
+sexes: {1: M, 2: F}
+
+# Columns have NHRI's names, with HWDC's as aliases.
+tables:
+  ID:
+    files: (?<![a-z])ID(?![a-z])
+    text: [ID, ID_SEX]
+    dates: [ID_IN_DATE, ID_OUT_DATE]
+    partial_dates: [ID_BIRTHDAY]
+    optional: [ID_IN_DATE, ID_OUT_DATE]
+    subject_id: ID
+    birth: ID_BIRTHDAY
+    sex: ID_SEX
+    covered_from: ID_IN_DATE
+    covered_to: ID_OUT_DATE
+
+  ENROL:  # HWDC's monthly snapshot
+    files: ENROL
+    text: [ID, ID_S, ID_STATUS]
+    partial_dates: [ID_BIRTH_Y, PREM_YM]
+    subject_id: ID
+    birth: ID_BIRTH_Y
+    sex: ID_S
+    death: CASE WHEN ID_STATUS = '5' THEN last_day(PREM_YM) END
+    covered_from: CASE WHEN coalesce(ID_STATUS, 'U') NOT IN ('2', '4', '5', 'X') THEN PREM_YM END
+    covered_to: last_day(PREM_YM)
+
+  CD:
+    files: (?<![a-z])CD(?![a-z])|OPDTE
+    text: &claim_text [FEE_YM, APPL_TYPE, HOSP_ID, APPL_DATE, CASE_TYPE, SEQ_NO, ID, ID_SEX]
+    dates: [FUNC_DATE]
+    partial_dates: [ID_BIRTHDAY]
+    optional: [ID_SEX, ID_BIRTHDAY, ICD_OP_CODE, ICD_OP_CODE2]
+    aliases:
+      {ID_SEX: [ID_S], ACODE_ICD9_1: [ICD9CM_1], ACODE_ICD9_2: [ICD9CM_2], ACODE_ICD9_3: [ICD9CM_3],
+       ICD_OP_CODE: [ICD_OP_CODE1]}
+    key: &claim_key [FEE_YM, APPL_TYPE, HOSP_ID, APPL_DATE, "ltrim(CASE_TYPE, '0')", "ltrim(SEQ_NO, '0')"]
+    subject_id: ID
+    time: FUNC_DATE
+    birth: ID_BIRTHDAY
+    sex: ID_SEX
+    codes:
+      # ICD-10 came in 2016 under the same column names, and its A chapter looks like the A-codes.
+      - columns: ["ACODE_ICD9_{1..3}"]
+        code: &diagnosis |
+          CASE
+            WHEN $value < 'A' THEN 'ICD9CM/'
+            WHEN $time >= '2016-01-01' THEN 'ICD10CM/'
+            WHEN upper($value[1]) = 'A' THEN 'ACODE/'
+            WHEN upper($value[1]) IN ('E', 'V') THEN 'ICD9CM/'
+            ELSE 'NHIDIAGNOSIS/'
+          END || $value
+        modality: diagnosis
+      - columns: [ICD_OP_CODE, ICD_OP_CODE2]
+        code: &procedure if(length($value) = 7, 'ICD10PCS/', 'ICD9Proc/') || $value
+
+  OO:
+    files: (?<![a-z])OO(?![a-z])|OPDTO
+    text: &order_text [FEE_YM, APPL_TYPE, HOSP_ID, APPL_DATE, CASE_TYPE, SEQ_NO, ORDER_TYPE]
+    optional: [ORDER_TYPE]
+    key: *claim_key
+    parent: CD
+    codes:
+      # ORDER_TYPE 4 holds drugs too, so they are also known by their ten characters.
+      - columns: [DRUG_NO]
+        code: &order if(length($value) = 10 OR ORDER_TYPE = '1', 'NHIDRUG/', 'NHIORDER/') || $value
+
+  DD:
+    files: (?<![a-z])DD(?![a-z])|IPDTE
+    text: [FEE_YM, APPL_TYPE, HOSP_ID, APPL_DATE, CASE_TYPE, SEQ_NO, ID, ID_SEX, E_BED_DAY, S_BED_DAY, TRAN_CODE]
+    dates: [IN_DATE, OUT_DATE, APPL_END_DATE]
+    partial_dates: [ID_BIRTHDAY]
+    optional:
+      [ID_SEX, ID_BIRTHDAY, OUT_DATE, APPL_END_DATE, E_BED_DAY, S_BED_DAY, TRAN_CODE, "EXT_CODE_{1..2}", ICD_OP_CODE,
+       "ICD_OP_CODE_{1..4}"]
+    aliases:
+      {ID_SEX: [ID_S], ICD9CM_CODE: [ICD9CM_1], ICD9CM_CODE_1: [ICD9CM_2], ICD9CM_CODE_2: [ICD9CM_3],
+       ICD9CM_CODE_3: [ICD9CM_4], ICD9CM_CODE_4: [ICD9CM_5], ICD_OP_CODE: [ICD_OP_CODE1],
+       ICD_OP_CODE_1: [ICD_OP_CODE2], ICD_OP_CODE_2: [ICD_OP_CODE3], ICD_OP_CODE_3: [ICD_OP_CODE4],
+       ICD_OP_CODE_4: [ICD_OP_CODE5], EXT_CODE_1: [EXT_CODE1], EXT_CODE_2: [EXT_CODE2]}
+    key: *claim_key
+    subject_id: ID
+    # The discharge, or for an interim bill the end of its period. HWDC has neither: there it is the admission plus
+    # the bed days, or the end of the month billed if that sum falls short of it, as on a long stay's later bills.
+    time: coalesce(OUT_DATE, APPL_END_DATE, if($last_bed_day >= $month_billed, $last_bed_day, last_day($month_billed)))
+    birth: ID_BIRTHDAY
+    sex: ID_SEX
+    death: CASE WHEN TRAN_CODE IN ('4', '9') THEN $time END
+    codes:
+      - {columns: [ICD9CM_CODE, "ICD9CM_CODE_{1..4}", "EXT_CODE_{1..2}"], code: *diagnosis, modality: diagnosis}
+      - {columns: [ICD_OP_CODE, "ICD_OP_CODE_{1..4}"], code: *procedure}
+
+  DO:
+    files: (?<![a-z])DO(?![a-z])|IPDTO
+    text: *order_text
+    optional: [ORDER_TYPE]
+    key: *claim_key
+    parent: DD
+    codes:
+      - {columns: [ORDER_CODE], code: *order}
+
+  # Its diagnoses are not read: they are the prescriber's, and on a second day they would seem to confirm a case.
+  GD:
+    files: (?<![a-z])GD(?![a-z])|DRUGE
+    text: *claim_text
+    dates: [DRUG_DATE, FUNC_DATE]
+    partial_dates: [ID_BIRTHDAY]
+    optional: [ID_SEX, ID_BIRTHDAY, DRUG_DATE]
+    aliases: {ID_SEX: [ID_S, SEX]}
+    key: *claim_key
+    subject_id: ID
+    # A refill is dispensed months after its prescription.
+    time: coalesce(DRUG_DATE, greatest(FUNC_DATE, $month_billed))
+    birth: ID_BIRTHDAY
+    sex: ID_SEX
+
+  GO:
+    files: (?<![a-z])GO(?![a-z])|DRUGO
+    text: *order_text
+    optional: [ORDER_TYPE]
+    key: *claim_key
+    parent: GD
+    codes:
+      - {columns: [DRUG_NO], code: *order}
+
+  HV:
+    files: (?<![a-z])HV(?![a-z])
+    text: [ID, ID_SEX]
+    dates: [APPL_DATE, DEATH_DATE]
+    partial_dates: [ID_BIRTHDAY]
+    optional: [ID_SEX, ID_BIRTHDAY, DEATH_DATE]
+    aliases: {ID_SEX: [SEX], ID_BIRTHDAY: [BIRTHDAY], DISE_CODE: [ICD9CM_CODE]}
+    subject_id: ID
+    time: APPL_DATE
+    birth: ID_BIRTHDAY
+    sex: ID_SEX
+    death: DEATH_DATE
+    codes:
+      - {columns: [DISE_CODE], system: REGISTRY, code: *diagnosis}
+
+define:
+  month_billed: try_strptime(FEE_YM, '%Y%m')
+  last_bed_day: IN_DATE + to_days(try_cast(E_BED_DAY AS INT) + coalesce(try_cast(S_BED_DAY AS INT), 0))
 
 # Record length -> field -> its first and last byte. Where a field has two places, the one that holds a date is right.
 layouts:

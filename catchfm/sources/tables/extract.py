@@ -1,0 +1,84 @@
+"""Runs a table's queries and turns their results into rows of events, counting what is dropped."""
+
+from collections.abc import Iterator
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm.errors import UserError
+from catchfm.sources.account import Tally
+from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED
+from catchfm.sources.dataset import Dataset
+from catchfm.sources.rows import Rows
+from catchfm.sources.tables import queries
+from catchfm.sources.tables.block import BLOCK_ROWS
+from catchfm.sources.tables.recipe import Recipe
+
+Connection = duckdb.DuckDBPyConnection
+
+
+def table_events(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
+    table = recipe.tables[name]
+    yield from _records(db, name, recipe, dataset)
+    for role, number in (("birth", BORN), ("death", DIED)):
+        for batch in batches(db, queries.facts(name, role)) if getattr(table, role) else ():
+            yield Rows.of(batch["_subject_id"], batch["fact"], np.full(len(batch), number, np.int32), batch["votes"])
+    for batch in batches(db, queries.facts(name, "sex")) if table.sex else ():
+        sexes = dataset.codebook.encode(_sexes(batch["fact"], name, recipe))
+        yield Rows.of(batch["_subject_id"], pa.nulls(len(batch)), sexes, batch["votes"])
+    if table.covered_from:
+        yield from _coverage(db, name, dataset)
+
+
+def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
+    yield from db.sql(query).to_arrow_reader(BLOCK_ROWS)
+
+
+def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
+    table, rows, values = recipe.tables[name], dataset.account[f"{name} rows"], Tally()
+    columns, reasons = queries.code_columns(table), list(queries.reasons(table))
+    if len(columns) > 1:
+        dataset.account[f"{name} codes"] = values
+    wanted = ["_dropped", *(["_subject_id", "_time"] if columns else []), *(column for column, *_ in columns)]
+    for batch in batches(db, f"SELECT {', '.join(wanted)} FROM {queries.name(name + ' rows')}"):
+        dropped = batch["_dropped"].to_numpy()
+        kept, *lost = np.bincount(dropped, minlength=len(reasons) + 1).tolist()
+        rows.kept += kept
+        rows.dropped.update(dict(zip(reasons, lost, strict=True)))
+        for column, codes, _ in columns:
+            present = batch[column].is_valid().to_numpy(zero_copy_only=False)
+            wanted_here = present & (dropped == 0)
+            read, usable = int(present.sum()), int(wanted_here.sum())
+            values.read += read
+            values.dropped["in a dropped row"] += read - usable
+            if codes.drop:
+                values.dropped[codes.drop] += usable
+            elif usable:
+                values.kept += usable
+                subject, time, code = batch.select(["_subject_id", "_time", column]).filter(wanted_here).columns
+                yield Rows.of(subject, time, dataset.codebook.encode(code, codes.modality))
+
+
+def _sexes(written: pa.Array, name: str, recipe: Recipe) -> pa.Array:
+    written = written.dictionary_encode()
+    meanings = {value.lower(): sex for value, sex in recipe.sexes.items()}
+    sexes = [meanings.get(value.lower().removesuffix(".0"), value) for value in written.dictionary.to_pylist()]
+    if {"1", "2", "1.0", "2.0", "true", "false"} & {sex.lower() for sex in sexes}:
+        raise UserError(f"Table {name} gives sex as a number: say which is which, as in data.sexes.1=M data.sexes.2=F.")
+    return pa.DictionaryArray.from_arrays(written.indices, [f"Gender/{sex}" for sex in sexes])
+
+
+def _coverage(db: Connection, name: str, dataset: Dataset) -> Iterator[Rows]:
+    tally = dataset.account[f"{name} periods"] = Tally()
+    for batch in batches(db, queries.periods(name)):
+        listed, backwards = pc.sum(batch["listed"], min_count=0).as_py(), batch["backwards"].true_count
+        tally.read += listed
+        tally.kept += len(batch) - backwards
+        tally.dropped.update({"listed again": listed - len(batch), "ending before they start": backwards})
+        for column, number in (("starts", COVER_STARTS), ("ends", COVER_ENDS)):
+            subject, time = (
+                batch.filter(pc.invert(batch["backwards"])).select(["_subject_id", column]).drop_null().columns
+            )
+            yield Rows.of(subject, time, np.full(len(time), number, np.int32))

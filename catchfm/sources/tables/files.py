@@ -1,0 +1,103 @@
+"""Finds each table's files, inside archives too, and opens them."""
+
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import pyarrow as pa
+
+from catchfm.errors import UserError
+from catchfm.sources.tables.recipe import Table
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_READABLE = {".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".parquet", ".pq", ".sas7bdat"}
+_UNREADABLE = {".xlsx", ".xls", ".ods", ".fst", ".rds", ".dta", ".sav", ".7z", ".rar", ".tar", ".tgz", ".xz"}
+_NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX|(readme|licen[cs]e|changelog|sha\d+sums|md5sums)[^/]*$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    member: str | None = None  # of a zip archive
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else str(self.path)
+
+    @property
+    def compression(self) -> str | None:
+        return _COMPRESSIONS.get(PurePosixPath(str(self)).suffix.lower())
+
+    @property
+    def name(self) -> PurePosixPath:
+        """Its name once unpacked, in lower case."""
+        name = PurePosixPath((self.member or self.path.name).lower())
+        return name.with_suffix("") if self.compression else name
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with _whole(self):
+            if self.member is None:
+                with pa.input_stream(str(self.path), compression=self.compression) as stream:
+                    yield stream
+            else:
+                with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as packed:
+                    yield pa.input_stream(packed, compression=self.compression)
+
+
+def find_files(root: Path, paths: list[Path], tables: dict[str, Table]) -> tuple[dict[str, list[File]], list[str]]:
+    """The files of each table, and the names of data files that belong to none."""
+    found: dict[str, list[File]] = {name: [] for name in tables}
+    unused = []
+    for file in (file for path in paths for file in _unpacked(path)):
+        below = Path(str(file)).relative_to(root if root.is_dir() else root.parent).as_posix()
+        if file != File(root) and (_NOT_DATA.search(below) or file.name.suffix not in _READABLE | _UNREADABLE):
+            continue
+        # In ID_study/CD/2004.dat, the name nearest the end decides.
+        ends = {name: m.end() for name, table in tables.items() for m in re.finditer(table.files, below, re.IGNORECASE)}
+        if not ends:
+            unused.append(below)
+        elif file.name.suffix in _UNREADABLE:
+            raise UserError(f"{file} is in a format that catchfm does not read: unpack it, or save it as CSV.")
+        else:
+            found[max(ends, key=ends.__getitem__)].append(file)
+    for files in found.values():
+        _refuse_copies(files)
+    return found, unused
+
+
+def _unpacked(path: Path) -> list[File]:
+    if path.suffix.lower() != ".zip":
+        return [File(path)]
+    with _whole(File(path)), zipfile.ZipFile(path) as archive:
+        members = sorted(entry.filename for entry in archive.infolist() if not entry.is_dir())
+    if any(member.lower().endswith(".zip") for member in members):
+        raise UserError(f"{path} holds further zip archives: unpack the outer one.")
+    return [File(path, member) for member in members]
+
+
+def _refuse_copies(files: list[File]) -> None:
+    """An archive left beside what was unpacked from it would count every row twice."""
+    loose = defaultdict(list)
+    for file in files:
+        if file.member is None:
+            loose[file.path.parent / file.name].append(file)
+    for file in files:
+        places = [file.path.parent, file.path.with_suffix("")] if file.member else [file.path.parent]
+        for copy in (other for place in places for other in loose[place / file.name] if other != file):
+            raise UserError(f"{file} and {copy} look like two copies of one file: move one out of data.path.")
+
+
+@contextmanager
+def _whole(file: File) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, FileNotFoundError):
+        raise UserError(f"{file} cannot be opened: check that it exists and that you may read it.") from None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError):
+        raise UserError(f"{file} is cut short, damaged or encrypted: copy it again, or unpack it.") from None

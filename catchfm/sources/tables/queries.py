@@ -1,0 +1,144 @@
+"""The SQL that turns a staged table into events. Names that start with an underscore are ours."""
+
+import re
+
+from catchfm.sources.tables.recipe import Codes, Recipe, Table
+
+# A canonical integer is its own subject_id. Any other text gets 63 bits of its MD5, the same in every extract.
+SUBJECT_ID = """
+    CREATE MACRO _numbered(id) AS
+    CASE WHEN try_cast(id AS BIGINT)::VARCHAR = id THEN try_cast(id AS BIGINT) ELSE (md5_number_lower(id) >> 1)::BIGINT END
+"""
+_ROLES = {"sex": "VARCHAR", "split": "VARCHAR"} | dict.fromkeys(
+    ("birth", "death", "covered_from", "covered_to"), "TIMESTAMP"
+)
+
+
+def name(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
+def literal(text: str | None) -> str:
+    """A view cannot take bound values."""
+    return "NULL::VARCHAR" if text is None else "'" + text.replace("'", "''") + "'"
+
+
+def code_columns(table: Table) -> list[tuple[str, Codes, str | None]]:
+    """For each code that a row can hold: its column in `rows_view`, its entry in the recipe, and its source column."""
+    sources = [(codes, column) for codes in table.codes for column in codes.columns or [None]]  # type: ignore[list-item]
+    return [(f"_code_{number}", codes, column) for number, (codes, column) in enumerate(sources)]
+
+
+def reasons(table: Table) -> dict[str, str]:
+    """Why a row is dropped, and the condition. The first that holds is the one counted."""
+    found = {}
+    if table.parent:
+        found[f"with no {table.parent} row, or with several patients' rows"] = "_subject_id IS NULL"
+    elif table.subject_id:
+        found["with no patient ID"] = "_subject_id IS NULL"
+    found |= {reason: f"_drop_{number}" for number, reason in enumerate(table.drop)}
+    if (table.time or table.parent) and not table.static_facts:
+        found["with no date"] = "_time IS NULL"
+    if table.codes and (table.parent or not table.key):
+        held = ["_birth", "_death", "_sex", "_covered_from", "_split", *(column for column, *_ in code_columns(table))]
+        found["with no code"] = " AND ".join(f"{column} IS NULL" for column in held)
+    return found
+
+
+def rows_view(table_name: str, recipe: Recipe) -> str:
+    """Each staged row with what the recipe makes of it, and `_dropped`: 0, or the number of its reason."""
+    table, own = recipe.tables[table_name], name(table_name)
+    defined = {f"${word}": f"({text})" for word, text in recipe.define.items()}
+    time = _column_or_sql(table.time, table) or ("_parent._time" if table.parent else "NULL")
+    time = f"({_filled(time, defined)})::TIMESTAMP"
+
+    def sql(text: str | None, kind: str, column: str | None = None) -> str:
+        values = {"$value": f"own.{name(column or '')}", "$time": time, "$system": literal(recipe.system)}
+        return f"({_filled(_filled(text or 'NULL', defined), values)})::{kind}"
+
+    source_id = sql(_column_or_sql(table.subject_id, table), "VARCHAR")
+    made = {
+        "_source_id": source_id,
+        "_subject_id": "_parent._subject_id" if table.parent else f"_numbered({source_id})",
+        "_time": time,
+        "_key": _key(table.key, table),
+        **{f"_{role}": sql(_column_or_sql(getattr(table, role), table), kind) for role, kind in _ROLES.items()},
+        **{f"_drop_{number}": sql(condition, "BOOLEAN") for number, condition in enumerate(table.drop.values())},
+    }
+    for column, codes, source in code_columns(table):
+        prefix = f"{literal(codes.system + '/')} || " if codes.system else ""
+        made[column] = prefix + sql(codes.code, "VARCHAR", source)
+    joins = [("_parent", table.parent, table.key)] if table.parent else []
+    joins += [(alias, lookup.table, lookup.by) for alias, lookup in table.lookups.items()]
+    joined = (
+        f"LEFT JOIN {name(other + ' by key')} AS {name(alias)} ON {name(alias)}._key = {_key(by, table)}"
+        for alias, other, by in joins
+    )
+    dropped = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons(table).values(), 1))
+    return f"""
+        CREATE VIEW {name(table_name + " rows")} AS
+        WITH made AS (
+            SELECT own.*, {", ".join(f"{text} AS {column}" for column, text in made.items())}
+            FROM {own} AS own {" ".join(joined)}
+        )
+        SELECT *, (CASE WHEN false THEN 0 {dropped} ELSE 0 END)::UTINYINT AS _dropped FROM made
+    """
+
+
+def by_key_view(table_name: str, exposed: list[str]) -> str:
+    """One row for each key, so that a join never multiplies rows. A key that two patients share finds nothing."""
+    values = ", ".join(f"max({name(column)}) AS {name(column)}" for column in ["_subject_id", "_time", *exposed])
+    return f"""
+        CREATE VIEW {name(table_name + " by key")} AS
+        SELECT _key, {values} FROM {name(table_name + " rows")} AS kept
+        WHERE _dropped = 0
+        GROUP BY _key
+        HAVING min(kept._subject_id) IS NOT DISTINCT FROM max(kept._subject_id)
+    """
+
+
+def facts(table_name: str, role: str) -> str:
+    return f"""
+        SELECT _subject_id, _{role} AS fact, count(*)::INTEGER AS votes FROM {name(table_name + " rows")}
+        WHERE _dropped = 0 AND _{role} IS NOT NULL
+        GROUP BY ALL
+    """
+
+
+def periods(table_name: str) -> str:
+    """Yearly extracts list a spell as open until it closes, and a change of employer as a new spell."""
+    return f"""
+        WITH spells AS (
+            SELECT _subject_id, _covered_from AS starts, max(_covered_to) AS ends, count(*) AS listed
+            FROM {name(table_name + " rows")}
+            WHERE _dropped = 0 AND _covered_from IS NOT NULL
+            GROUP BY ALL
+        )
+        SELECT _subject_id, starts, listed, coalesce(ends < starts, false) AS backwards,
+            coalesce(ends, lead(starts) OVER (PARTITION BY _subject_id ORDER BY starts) - INTERVAL 1 DAY) AS ends
+        FROM spells
+    """
+
+
+def source_ids(table_names: list[str]) -> str:
+    ids = " UNION ALL ".join(f"SELECT _source_id FROM {name(table + ' rows')}" for table in table_names)
+    return f"""
+        WITH ids AS (SELECT DISTINCT _source_id FROM ({ids}) WHERE _source_id IS NOT NULL)
+        SELECT _numbered(_source_id) AS subject_id, _source_id AS source_id FROM ids
+    """
+
+
+def _filled(text: str, values: dict[str, str]) -> str:
+    return re.sub(r"\$\w+", lambda match: values.get(match[0], match[0]), text)
+
+
+def _column_or_sql(text: str | None, table: Table) -> str | None:
+    return f"own.{name(text)}" if text in table.columns else text
+
+
+def _key(parts: list[str], table: Table) -> str:
+    """A hash keeps the joins of billions of claims small."""
+    if not parts:
+        return "NULL::UBIGINT"
+    text = ", chr(31), ".join(f"({_column_or_sql(part, table)})" for part in parts)
+    return f"CASE WHEN concat({text}) <> repeat(chr(31), {len(parts) - 1}) THEN hash(concat({text})) END"

@@ -1,0 +1,119 @@
+"""Copies the columns that a recipe names from one file to Parquet, as trimmed text and as timestamps."""
+
+import re
+from collections import Counter
+from contextlib import closing, suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from catchfm.errors import UserError
+from catchfm.sources.account import Tally
+from catchfm.sources.rows import NO_TIME
+from catchfm.sources.tables.block import Block
+from catchfm.sources.tables.dates import BAD, DateReader, from_typed
+from catchfm.sources.tables.files import File
+from catchfm.sources.tables.formats import read_blocks
+from catchfm.sources.tables.recipe import Recipe, Table
+
+_EMPTY = pa.array(["", ".", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "NaT", "<NA>"])
+
+
+def staged_schema(table: Table) -> pa.Schema:
+    dated = {*table.dates, *table.partial_dates}
+    names = [*table.columns, *table.from_name]
+    return pa.schema([(name, pa.timestamp("us") if name in dated else pa.string()) for name in names])
+
+
+def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path) -> tuple[Tally, Counter[str]]:
+    """Returns the rows read and dropped so far, and for each column the values that were no dates."""
+    table, tally = recipe.tables[name], Tally()
+    schema, dates = staged_schema(table), DateReader(recipe.date_format)
+    constants = {column: _from_name(file, column, pattern) for column, pattern in table.from_name.items()}
+    bad, first_bad = Counter[str](), dict[str, int]()
+    blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
+    with pq.ParquetWriter(target, schema, write_statistics=False) as writer, closing(blocks):
+        for block in blocks:
+            tally.read += len(block.lines) + block.skipped
+            tally.dropped["empty or a header"] += block.skipped
+            if not len(block.lines):
+                continue
+            columns = _tidied(block, table, file)
+            empty = np.logical_and.reduce([v.is_null().to_numpy(zero_copy_only=False) for v in columns.values()])
+            undated = np.zeros(len(empty), bool)
+            for column, micros in _dates(block, columns, table, dates, file).items():
+                if (wrong := micros == BAD).any():
+                    bad[column] += int(wrong.sum())
+                    first_bad.setdefault(column, block.lines[wrong.argmax()])
+                    undated |= wrong & (column in table.dates)
+                columns[column] = pa.array(micros, pa.timestamp("us"), mask=wrong | (micros == NO_TIME))
+            columns |= {column: pa.repeat(value, len(empty)) for column, value in constants.items()}
+            rows = pa.table([columns.get(f.name, pa.nulls(len(empty), f.type)) for f in schema], schema=schema)
+            tally.dropped.update({"empty or a header": int(empty.sum()), "with a bad date": int(undated.sum())})
+            writer.write_table(rows.filter(~(empty | undated)) if (empty | undated).any() else rows)
+    if bad and not drop_bad_dates:
+        column = min(first_bad, key=first_bad.__getitem__)
+        raise UserError(
+            f"Column {_as_written(column, recipe)} of {file} has {bad[column]:,} value(s) that cannot be read as "
+            f"dates, the first on line {first_bad[column]:,}: correct them, set data.date_format (as in %d/%m/%Y; a "
+            "birth needs its century), or set data.drop_bad_dates=true to drop and count them."
+        )
+    return tally, bad
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Trimmed text, with the usual ways of writing nothing made null."""
+    if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
+        with suppress(pa.ArrowInvalid):
+            values = values.cast(pa.int64())
+    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    empty = pc.is_in(text, _EMPTY)
+    return pc.if_else(empty, pa.scalar(None, pa.string()), text) if empty.true_count else text
+
+
+def _tidied(block: Block, table: Table, file: File) -> dict[str, pa.Array]:
+    dated = {*table.dates, *table.partial_dates}
+    coded = {column for codes in table.codes for column in codes.columns}
+    columns = {}
+    for column, values in block.columns.items():
+        kind = values.type
+        if column in coded and (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and values.drop_null():
+            raise UserError(
+                f"Column {column} of {file} holds codes as numbers, which makes 01570 and 1570 one code: "
+                "export it again as text."
+            )
+        try:
+            columns[column] = values if column in dated and pa.types.is_temporal(kind) else as_text(values)
+        except pa.ArrowException:
+            raise UserError(f"Column {column} of {file} is {kind}: export it again as text.") from None
+    return {column: values for column, values in columns.items() if column in table.columns}
+
+
+def _dates(
+    block: Block, columns: dict[str, pa.Array], table: Table, dates: DateReader, file: File
+) -> dict[str, np.ndarray]:
+    dated = {name: columns[name] for name in (*table.dates, *table.partial_dates) if name in columns}
+    written = {name: values for name, values in dated.items() if pa.types.is_string(values.type)}
+    if unclear := dates.settle(written):
+        raise UserError(
+            f"The {len(written[unclear].drop_null()):,} dates in column {unclear} of {file}, from line "
+            f"{block.lines[0]:,} on, do not agree on whether the day or the month comes first, or leave it open: "
+            "set data.date_format to %d/%m/%Y or %m/%d/%Y."
+        )
+    return {
+        name: dates.read(name, values, name in table.partial_dates) if name in written else from_typed(values)
+        for name, values in dated.items()
+    }
+
+
+def _as_written(column: str, recipe: Recipe) -> str:
+    return recipe.columns.get(column, column)
+
+
+def _from_name(file: File, column: str, pattern: str) -> str:
+    if match := re.search(pattern, file.name.name, re.IGNORECASE):
+        return match[match.lastindex or 0]
+    raise UserError(f"The name of {file} does not give {column}: restore the name that it was delivered with.")
