@@ -61,6 +61,7 @@ class Samples:
     last_days: np.ndarray = field(repr=False)
     labels: np.ndarray = field(repr=False)
     history_months: int | None  # None reads whole records, for pretraining
+    order: np.ndarray | None = field(default=None, repr=False)  # each code number's place in a visit, if mapped
 
     @classmethod
     def of_rows(cls, rows: pa.Table, shards: Shards, vocabulary: Vocabulary, history_months: int) -> Self:
@@ -68,14 +69,16 @@ class Samples:
         labelled = "boolean_value" in rows.column_names
         labels = rows["boolean_value"].to_numpy() if labelled else np.zeros(len(rows), bool)
         patients, last_days = shards.locate(rows["subject_id"]), rows["last_day"].cast(pa.int32()).to_numpy()
-        return cls(shards, vocabulary.lookup(shards), patients, last_days, labels, history_months)
+        lookup, order = vocabulary.lookup_and_order(shards)
+        return cls(shards, lookup, patients, last_days, labels, history_months, order)
 
     @classmethod
     def whole_records(cls, patients: np.ndarray, shards: Shards, vocabulary: Vocabulary, end: date | None) -> Self:
         """One sample for each patient who has records, at their last visit or at the end of the data."""
         patients = patients[shards.index["events"][patients] > 0]
         last_days = np.minimum(shards.index["last_day"][patients], np.datetime64(end or date.max).astype(np.int32))
-        return cls(shards, vocabulary.lookup(shards), patients, last_days, np.zeros(len(patients), bool), None)
+        lookup, order = vocabulary.lookup_and_order(shards)
+        return cls(shards, lookup, patients, last_days, np.zeros(len(patients), bool), None, order)
 
     def __len__(self) -> int:
         return len(self.patients)
@@ -90,6 +93,7 @@ class Samples:
             self.shards.path.name,
             self.history_months,
             storage.array_digest(self.lookup, self.patients, self.last_days),
+            self.order is None or storage.array_digest(self.order),
         )
 
     def cut(self, rows: np.ndarray) -> Histories:
@@ -99,6 +103,10 @@ class Samples:
         events = self.shards.read(distinct)
         # Days are made to rise across all the records, so that one search finds every window.
         timeline = np.repeat(np.arange(len(distinct)) << 33, self.shards.index["events"][distinct]) + events[:, 0]
+        if self.order is not None:
+            # A mapped visit's codes come in the order that they would have if the source had written them so.
+            visit = np.cumsum(np.diff(timeline, prepend=0) != 0)
+            events = events.take(np.argsort(visit << 32 | self.order.take(events[:, 1]), kind="stable"), axis=0)
         opening = NO_DAY if self.history_months is None else _months_before(last_days, self.history_months)
         starts, ends = (np.searchsorted(timeline, (record << 33) + day, "right") for day in (opening, last_days))
         inside = events.take(ragged_range(starts, ends - starts), axis=0)

@@ -5,10 +5,11 @@ A record is an int32 array with a row of (day since 1970, code number) for each 
 
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -41,9 +42,24 @@ _FACTS = {BIRTH: -1, FEMALE: -2, MALE: -3}
 _UNUSED = -4
 
 
+class CodeMapper(Protocol):
+    """Says which codes a vocabulary should read as others. `known` is its codes, with their counts."""
+
+    @property
+    def reviewed(self) -> dict[str, str]: ...
+
+    @property
+    def checksum(self) -> int: ...
+
+    def into(self, known: Mapping[str, int], codes: list[str]) -> dict[str, str]: ...
+
+    def unify(self, known: Mapping[str, int], counts: Mapping[str, int]) -> dict[str, str]: ...
+
+
 @dataclass(frozen=True)
 class Shards:
     path: Path
+    mapping: CodeMapper | None = None
 
     @cached_property
     def index(self) -> np.ndarray:
@@ -57,8 +73,8 @@ class Shards:
 
     @cached_property
     def checksum(self) -> int:
-        """Changes with the records, and not with where they came from."""
-        return json.loads((self.path / "checksum.json").read_bytes())
+        """Changes with the records and a reviewed map of their codes, and not with where they came from."""
+        return json.loads((self.path / "checksum.json").read_bytes()) ^ (self.mapping.checksum if self.mapping else 0)
 
     def locate(self, subject_ids: pa.ChunkedArray) -> np.ndarray:
         """Those patients' rows in the index."""

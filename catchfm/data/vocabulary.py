@@ -1,10 +1,11 @@
 """The codes that a model knows, fitted on training patients alone."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from catchfm import storage
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.shards import Shards
 from catchfm.errors import UserError, unknown
+from catchfm.sources.codes import describe, modality
 from catchfm.sources.events import MODALITIES
 
 UNKNOWN = 0
@@ -51,27 +53,92 @@ class Vocabulary:
         """Each code's modality, as text."""
         return np.array(self.table["modality"].fill_null("").to_pylist())
 
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """Each code's events among the training patients."""
+        return dict(zip(self.codes, self.table["count"].to_pylist(), strict=True))
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        """The codes that were read as others in training, and so always are."""
+        return json.loads((self.table.schema.metadata or {}).get(b"aliases", "{}"))
+
     def grown(self, shards: Shards, patients: np.ndarray, config: VocabularyConfig) -> Self:
         """This vocabulary, followed by the further codes that these patients have. No ID changes."""
-        for modality in config.leave_out:
-            if modality not in MODALITIES:
-                raise unknown("modality", modality, MODALITIES)
-        counted = shards.codes.append_column("count", pa.array(_code_counts(shards, patients))).cast(_SCHEMA)
-        new = counted.filter(
-            (pc.field("count") >= max(config.min_count, 1))
+        for name in config.leave_out:
+            if name not in MODALITIES:
+                raise unknown("modality", name, MODALITIES)
+        counts = _code_counts(shards, patients)
+        met = shards.codes.append_column("count", pa.array(counts)).cast(_SCHEMA).filter(counts > 0)
+        aliases, unified = self._settled(shards), {}
+        if shards.mapping:
+            free = {code: count for code, count in type(self)(met).counts.items() if code not in aliases}
+            unified = shards.mapping.unify(self.counts, free)
+        new = _merged(met, unified | aliases).filter(
+            (pc.field("count") >= config.min_count)
             & ~pc.field("modality").isin(pa.array(config.leave_out, pa.string()))
             & ~pc.field("code").isin(self.table["code"].combine_chunks())
         )
         table = pa.concat_tables([self.table, new.sort_by([("count", "descending"), ("code", "ascending")])])
         if len(table) == 1:
             raise UserError("No code is left for the vocabulary. Lower vocabulary.min_count or leave out less.")
-        return type(self)(table)
+        kept = set(table["code"].to_pylist()) if unified else set()
+        aliases |= {code: target for code, target in unified.items() if target in kept}
+        return type(self)(table.replace_schema_metadata({"aliases": json.dumps(aliases, sort_keys=True)}))
+
+    def read_as(self, shards: Shards) -> dict[str, str]:
+        """The target of each code that is not simply read as itself."""
+        settled = self._settled(shards)
+        if not shards.mapping:
+            return settled
+        free = [code for code in shards.codes["code"].to_pylist() if code not in settled]
+        return shards.mapping.into(self.counts, free) | settled
 
     def lookup(self, shards: Shards) -> np.ndarray:
         """The ID for each of the shards' code numbers. A modality that the model never met is LEFT_OUT."""
-        ids = pc.index_in(shards.codes["code"], self.table["code"].combine_chunks())
-        met = pc.is_in(shards.codes["modality"], pc.unique(self.table["modality"]))
-        return pc.coalesce(ids, pc.if_else(met, UNKNOWN, LEFT_OUT).cast(pa.int32())).to_numpy()
+        return self.lookup_and_order(shards)[0]
+
+    def lookup_and_order(self, shards: Shards) -> tuple[np.ndarray, np.ndarray | None]:
+        """The lookup, and each code number's place in a visit if mapping has changed it."""
+        aliases = self.read_as(shards)
+        codes = _renamed(shards.codes, aliases)
+        ids = pc.index_in(codes["code"], self.table["code"].combine_chunks())
+        modalities = pc.coalesce(self.table["modality"].take(ids), codes["modality"])
+        met = pc.is_in(modalities, pc.unique(self.table["modality"]))
+        lookup = pc.coalesce(ids, pc.if_else(met, UNKNOWN, LEFT_OUT).cast(pa.int32())).to_numpy()
+        if codes["code"].equals(shards.codes["code"]):
+            return lookup, None
+        ranks = pa.table({"modality": pc.index_in(modalities, pa.array(MODALITIES)), "code": codes["code"]})
+        return lookup, np.argsort(pc.sort_indices(ranks, [("modality", "ascending"), ("code", "ascending")]).to_numpy())
+
+    def _settled(self, shards: Shards) -> dict[str, str]:
+        return self.aliases | (shards.mapping.reviewed if shards.mapping else {})
+
+
+def _renamed(codes: pa.Table, aliases: dict[str, str]) -> pa.Table:
+    """The same rows, with each target in its code's place. A target's modality is its system's, if that tells."""
+    if not aliases:
+        return codes
+    at = pc.index_in(codes["code"], pa.array(list(aliases)))
+    changes = {"code": list(aliases.values()), "modality": list(map(modality, aliases.values()))}
+    for name, values in changes.items():
+        column = pc.coalesce(pa.array(values, pa.string()).take(at), codes[name].cast(pa.string()))
+        codes = codes.set_column(codes.column_names.index(name), name, column)
+    return codes
+
+
+def _merged(counted: pa.Table, aliases: dict[str, str]) -> pa.Table:
+    """One row for each target, with the count of all the codes that are read as it."""
+    if not aliases:
+        return counted
+    own = {row["code"]: row for row in counted.to_pylist()}
+    rows: dict[str, dict[str, Any]] = {}
+    for row in _renamed(counted, aliases).to_pylist():
+        code = row["code"]
+        if code not in rows:
+            rows[code] = (own.get(code) or row | {"description": describe([code])[0]}) | {"count": 0}
+        rows[code]["count"] += row["count"]
+    return pa.Table.from_pylist(list(rows.values()), _SCHEMA)
 
 
 def batches_of(events: np.ndarray, budget: int = 1 << 19) -> Iterator[np.ndarray]:

@@ -1,0 +1,1 @@
+"""Carries a model to another health system: code mapping and few-shot transfer."""
