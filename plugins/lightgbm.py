@@ -46,6 +46,9 @@ class LightGBM(CountPlugin):
     def log_odds(self, inputs: Any) -> np.ndarray:
         return np.asarray(self.booster.predict(inputs, raw_score=True))
 
+    def contributions(self, inputs: Any) -> Any:
+        return self.booster.predict(inputs, pred_contrib=True)
+
     def save(self, folder: Path) -> None:
         (folder / "trees.txt").write_text(self.booster.model_to_string(), "utf-8")
 

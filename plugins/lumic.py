@@ -10,12 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from scipy.special import xlogy
 from torch import Tensor, nn
 
 from catchfm.data.samples import Samples
 from catchfm.data.views.grid import DAYS_A_MONTH, NO_CODE, GridView
 from catchfm.errors import require_at_least
+from catchfm.training.counting import signed_log_likelihood_ratio
 from catchfm.training.gradient import GradientPlugin
 
 MODALITIES = {"diagnoses": ["diagnosis"], "medications": ["medication"], "orders": ["order", "procedure", "other"]}
@@ -84,11 +84,3 @@ class Lumic(GradientPlugin):
 
     def build(self) -> nn.Module:
         return Network(*self.view().shape, self.config.hidden, self.config.dropout)
-
-
-def signed_log_likelihood_ratio(have: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """G-squared of each code's 2 x 2 table, from how many controls and cases have it. Positive where cases lead."""
-    observed = np.stack([have, totals[:, None] - have])
-    expected = observed.sum(1, keepdims=True) * totals[:, None] / totals.sum()
-    squared = 2 * (xlogy(observed, observed) - xlogy(observed, expected)).sum((0, 1))
-    return squared * np.sign(have[1] * totals[0] - have[0] * totals[1])

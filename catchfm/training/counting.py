@@ -1,4 +1,4 @@
-"""The base of models that are fitted on sparse counts."""
+"""The base of models that are fitted on sparse counts, and the statistic by which features are chosen."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,23 +6,44 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import xlogy
 
 from catchfm.data.samples import Samples
-from catchfm.data.views.counts import CountView
+from catchfm.data.views.counts import FACTS, CountView
+from catchfm.errors import UserError, require_at_least
 from catchfm.training.plugin import FittedPlugin
 
 
 class CountPlugin(FittedPlugin):
+    """Supply `fit`, `log_odds`, `save` and `load`.
+
+    A model that can also explain itself has `contributions(inputs)`: each column's share of each sample's log-odds,
+    with the bias in a further, last column.
+    """
+
     @dataclass
     class Config:
         windows_days: list[int] = field(default_factory=lambda: [180, 365, 730])
         code_groups: bool = True
         min_samples: int = 20  # that must have a count for it to be a feature
+        columns: int | None = 1000  # the counts that best tell cases from the others are kept; null keeps all
+
+        def __post_init__(self) -> None:
+            require_at_least(self, 1, "min_samples", "columns")
+            if min(self.windows_days, default=1) < 1 or len(set(self.windows_days)) < len(self.windows_days):
+                raise UserError("windows_days must list different, positive numbers of days.")
 
     def select_features(self, train: Samples) -> dict[str, Any]:
         every = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
-        samples = sum(np.bincount(every(batch).indices, minlength=len(every.names)) for batch in train.batches())
-        return {"columns": np.union1d([0, 1], np.flatnonzero(samples >= self.config.min_samples)).tolist()}
+        have = np.zeros((2, len(every.names)), np.int64)
+        for label in (False, True):
+            for histories in train[train.labels == label].batches():
+                have[int(label)] += np.bincount(every(histories).indices, minlength=len(every.names))
+        strength = np.abs(signed_log_likelihood_ratio(have, np.bincount(train.labels, minlength=2)))
+        common = np.flatnonzero(have.sum(0) >= self.config.min_samples)
+        best = common[np.argsort(-strength[common], kind="stable")[: self.config.columns]]
+        # Nearly everyone has these, so whether they do says nothing of their worth.
+        return {"columns": np.union1d([*range(len(FACTS)), *every.visit_columns], best).tolist()}
 
     def view(self) -> CountView:
         return self._view
@@ -33,3 +54,11 @@ class CountPlugin(FittedPlugin):
     @cached_property
     def _view(self) -> CountView:
         return CountView(self.vocabulary, self.config.windows_days, self.config.code_groups, self.features["columns"])
+
+
+def signed_log_likelihood_ratio(have: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """G-squared of each feature's 2 x 2 table, from how many controls and cases have it. Positive where cases lead."""
+    observed = np.stack([have, totals[:, None] - have])
+    expected = observed.sum(1, keepdims=True) * totals[:, None] / totals.sum()
+    squared = 2 * (xlogy(observed, observed) - xlogy(observed, expected)).sum((0, 1))
+    return squared * np.sign(have[1] * totals[0] - have[0] * totals[1])

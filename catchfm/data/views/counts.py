@@ -9,6 +9,7 @@ from scipy import sparse
 from catchfm.data.samples import Histories
 from catchfm.data.vocabulary import Vocabulary
 
+FACTS = ("age", "sex", "days since last visit")
 _GROUP = re.compile(r"(ICD[^/]*/[^.]+)\.|(ICD10PCS/...).|(ATC/....).")
 
 
@@ -33,10 +34,11 @@ class CountView:
         wider = np.triu(np.ones((len(self._windows) + 1,) * 2, np.float32))
         spread = sparse.block_diag([sparse.eye_array(3, dtype=np.float32), sparse.kron(wider, roll_up, "coo")], "csr")
         labels = [*(f" in {days} days" for days in self._windows), ""]
-        every = ["age", "sex", "days since last visit", *(name + label for label in labels for name in names)]
+        every = [*FACTS, *(name + label for label in labels for name in names)]
         self._stride = len(vocabulary) + 1
         self._spread = spread if columns is None else spread[:, np.asarray(columns)]
         self.names = every if columns is None else [every[column] for column in columns]
+        self.visit_columns = np.flatnonzero(np.isin(self.names, [f"visits{label}" for label in labels]))
 
     def __call__(self, histories: Histories) -> sparse.csr_matrix:
         count, sample, opens = len(histories), histories.sample, histories.opens_visit

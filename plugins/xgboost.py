@@ -1,0 +1,64 @@
+"""XGBoost (Chen and Guestrin, 2016), a baseline of CATCH-FM.
+
+Input: the `counts` view. The paper gives it one bag of codes. Here it also has time windows, code groups, age and sex.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import xgboost
+
+from catchfm.data.samples import Samples
+from catchfm.errors import UserError, require_at_least
+from catchfm.training.counting import CountPlugin
+
+_PARAMETERS = {
+    "objective": "binary:logistic",
+    "learning_rate": 0.05,
+    "max_depth": 4,
+    "min_child_weight": 1.0,
+    "subsample": 0.8,
+    "colsample_bytree": 0.3,
+    "reg_lambda": 10.0,
+    "max_bin": 64,
+}
+
+
+class XGBoost(CountPlugin):
+    @dataclass
+    class Config(CountPlugin.Config):
+        rounds: int = 2000
+        patience: int = 50
+        parameters: dict[str, Any] = field(default_factory=lambda: dict(_PARAMETERS))  # XGBoost's own
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require_at_least(self, 1, "rounds", "patience")
+
+    def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
+        try:
+            self.booster = xgboost.train(
+                {"seed": seed, "nthread": torch.get_num_threads(), **self.config.parameters},
+                xgboost.DMatrix(self.counts(train), train.labels),
+                self.config.rounds,
+                evals=[(xgboost.DMatrix(self.counts(tuning), tuning.labels), "tuning")],
+                callbacks=[xgboost.callback.EarlyStopping(rounds=self.config.patience, save_best=True)],
+                verbose_eval=False,
+            )
+        except xgboost.core.XGBoostError as error:
+            raise UserError(f"XGBoost refuses model.parameters: {str(error).splitlines()[0]}") from None
+
+    def log_odds(self, inputs: Any) -> np.ndarray:
+        return self.booster.predict(xgboost.DMatrix(inputs), output_margin=True).astype(np.float64)
+
+    def contributions(self, inputs: Any) -> Any:
+        return self.booster.predict(xgboost.DMatrix(inputs), pred_contribs=True)
+
+    def save(self, folder: Path) -> None:
+        (folder / "trees.json").write_bytes(self.booster.save_raw("json"))
+
+    def load(self, folder: Path) -> None:
+        self.booster = xgboost.Booster(model_file=bytearray((folder / "trees.json").read_bytes()))
