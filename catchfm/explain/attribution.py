@@ -1,0 +1,158 @@
+"""Each event's contribution to a model's log-odds, and how far the contributions are from adding up."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import torch
+from captum.attr import GradientShap, IntegratedGradients, LayerDeepLiftShap
+from lightning.pytorch.utilities.seed import isolate_rng
+from scipy import sparse
+from torch import Tensor
+
+from catchfm.data.samples import Histories, Samples
+from catchfm.data.vocabulary import batches_of
+from catchfm.errors import UserError
+from catchfm.explain.columns import by_event
+from catchfm.explain.deletion import Holdings, emptied, fall_without_each_code, shapley_values, take
+from catchfm.explain.paths import ArrayPaths, Path, paths_of
+from catchfm.training.gradient import GradientPlugin
+from catchfm.training.plugin import Plugin
+
+TOLERANCE = 0.02
+# The error is a share of the change in log-odds, or of this much where the change is smaller.
+LEAST_CHANGE = 0.05
+_STEPS, _QUICK_STEPS = (12, 24, 48, 96, 192, 384, 768), 3
+_DRAWS, _ORDERS = 64, 2
+
+
+@dataclass(frozen=True)
+class Attribution:
+    """In log-odds. A sample's `events` and `remainder` add up to its `log_odds`, but for the error."""
+
+    events: np.ndarray
+    remainder: np.ndarray  # the base rate, age, sex, the timing of visits, and any effect of absent codes
+    log_odds: np.ndarray
+    error: np.ndarray  # the completeness error
+
+    @classmethod
+    def of(
+        cls, histories: Histories, events: np.ndarray, total: np.ndarray, start: np.ndarray, end: np.ndarray
+    ) -> "Attribution":
+        """`total` is the sum of a method's contributions, which should be the change from `start` to `end`."""
+        error = np.abs(total - (end - start)) / np.maximum(np.abs(end - start), LEAST_CHANGE)
+        return cls(events, start + total - np.bincount(histories.sample, events, len(histories)), end, error)
+
+
+class Explainer:
+    """`method` is one of `methods`, the first of which is the default."""
+
+    def __init__(self, model: Plugin, method: str | None = None) -> None:
+        self.model: Any = model.eval()
+        self._paths: Any = paths_of(model) if isinstance(model, GradientPlugin) else None
+        offered = {
+            "tree_shap": hasattr(model, "contributions"),
+            "integrated_gradients": self._paths is not None,
+            "gradient_shap": self._paths is not None,
+            "deep_lift_shap": isinstance(self._paths, ArrayPaths),
+            "shapley_sampling": True,
+        }
+        self.methods = [name for name, possible in offered.items() if possible]
+        self.method = method or self.methods[0]
+        if self.method not in self.methods:
+            raise UserError(f"This model has no method '{method}'. Choose from: {', '.join(self.methods)}.")
+
+    def batches(self, samples: Samples) -> Iterator[tuple[np.ndarray, Histories]]:
+        """Rows of `samples` and their histories, few enough at a time for a backward pass."""
+        first = 0
+        for histories in samples.batches() if len(samples) else ():
+            for rows in batches_of(histories.lengths, 1 << 13 if self._paths else 1 << 16):
+                yield first + rows, take(histories, rows)[0]
+            first += len(histories)
+
+    def __call__(self, histories: Histories) -> Attribution:
+        return getattr(self, f"_{self.method}")(histories)
+
+    def ranking(self, histories: Histories) -> np.ndarray:
+        """A cheap value for each event, which puts a history's codes in order but need not add up."""
+        if self.method == "integrated_gradients":
+            path = self._paths(histories)
+            return path.by_event(_integrate(path, _QUICK_STEPS))
+        if self.method == "shapley_sampling":
+            holdings = Holdings.of(histories)
+            return holdings.shared_out(fall_without_each_code(self.score, histories, holdings))
+        return self(histories).events
+
+    def score(self, histories: Histories) -> np.ndarray:
+        size = self.model.scoring_batch_size
+        parts = np.split(np.arange(len(histories)), range(size, len(histories), size))
+        return np.concatenate([self.model.score(take(histories, rows)[0]) for rows in parts])
+
+    def _tree_shap(self, histories: Histories) -> Attribution:
+        view = self.model.view()
+        values = sparse.csr_array(self.model.contributions(view(histories)), dtype=np.float64)
+        columns, bias = values[:, :-1], values[:, -1:].toarray().ravel()
+        events = by_event(view, histories, columns)
+        return Attribution.of(histories, events, columns.sum(1), bias, self.score(histories))
+
+    def _shapley_sampling(self, histories: Histories) -> Attribution:
+        holdings = Holdings.of(histories)
+        values = shapley_values(self.score, histories, holdings, _ORDERS)
+        total, start = np.bincount(holdings.sample, values, len(histories)), self.score(emptied(histories))
+        return Attribution.of(histories, holdings.shared_out(values), total, start, self.score(histories))
+
+    def _integrated_gradients(self, histories: Histories, level: int = 0) -> Attribution:
+        """Samples that miss the tolerance are done again with twice the steps."""
+        result = self._along_path(histories, lambda path: _integrate(path, _STEPS[level]))
+        rows = np.flatnonzero(result.error > TOLERANCE)
+        if len(rows) and level + 1 < len(_STEPS):
+            missed, events = take(histories, rows)
+            finer = self._integrated_gradients(missed, level + 1)
+            for field in fields(Attribution):
+                getattr(result, field.name)[events if field.name == "events" else rows] = getattr(finer, field.name)
+        return result
+
+    def _gradient_shap(self, histories: Histories) -> Attribution:
+        def draw(path: Path) -> np.ndarray:
+            shap = GradientShap(_summed(path))
+            with isolate_rng():
+                np.random.seed(0)  # noqa: NPY002 (Captum draws from the global generator)
+                draws = [shap.attribute(path.end[None], path.start[None], n_samples=1) for _ in range(_DRAWS)]
+            return torch.cat(draws).detach().double().mean(0).numpy()
+
+        return self._along_path(histories, draw)
+
+    def _deep_lift_shap(self, histories: Histories) -> Attribution:
+        def lift(path: Path) -> np.ndarray:
+            # DeepLift is blind to functions that are not modules, such as a log of the counts, so it starts after them.
+            network = self.model.network
+            first = next(layer for layer in network.modules() if list(layer.parameters(recurse=False)))
+            shap = LayerDeepLiftShap(network, first)
+            values = [
+                shap.attribute(end.clone().requires_grad_(), torch.cat([start, start]), attribute_to_layer_input=True)
+                for start, end in zip(path.start.split(1), path.end.split(1), strict=True)
+            ]
+            return torch.cat(values).detach().double().reshape(path.end.shape).numpy()  # type: ignore[arg-type]
+
+        return self._along_path(histories, lift)
+
+    def _along_path(self, histories: Histories, contributions: Callable[[Path], np.ndarray]) -> Attribution:
+        path = self._paths(histories)
+        values = contributions(path) if path.end.numel() else np.zeros(0)
+        with torch.no_grad():
+            start = path.log_odds(path.start).double().numpy()
+        return Attribution.of(histories, path.by_event(values), path.by_sample(values), start, self.score(histories))
+
+
+def _summed(path: Path) -> Callable[[Tensor], Tensor]:
+    """Captum wants a row for each example, which packed inputs lack. Samples are independent, so their sum will do."""
+    return lambda points: path.log_odds(points[0]).sum()[None]
+
+
+def _integrate(path: Path, steps: int) -> np.ndarray:
+    if not path.end.numel():
+        return np.zeros(0)
+    method = IntegratedGradients(_summed(path))
+    values = method.attribute(path.end[None], path.start[None], n_steps=steps, internal_batch_size=1)
+    return values[0].detach().double().numpy()

@@ -1,0 +1,46 @@
+"""The codes that most raise each person's risk, as columns for the ranked list."""
+
+import numpy as np
+import pyarrow as pa
+
+from catchfm.data.samples import Samples
+from catchfm.data.vocabulary import UNKNOWN
+from catchfm.explain.attribution import Explainer
+from catchfm.explain.deletion import Holdings
+from catchfm.progress import progress
+from catchfm.training.plugin import Plugin
+
+_DATES_SHOWN = 5
+
+
+def reasons(model: Plugin, samples: Samples, count: int) -> pa.Table:
+    """A row for each sample, with reason_N_code, reason_N_description and reason_N_dates for N from 1 to `count`.
+
+    Only codes that raise the risk are reasons, so later columns may be null.
+    """
+    codes, dates = np.full((count, len(samples)), UNKNOWN), np.full((count, len(samples)), None)
+    explainer = Explainer(model)
+    with progress("Finding reasons", len(samples)) as advance:
+        for rows, histories in explainer.batches(samples):
+            holdings = Holdings.of(histories)
+            values = np.where(holdings.code == UNKNOWN, 0, holdings.totals(explainer.ranking(histories)))
+            ranks = holdings.ranks(values)
+            days = (samples.last_days[rows][histories.sample] - histories.days_before).astype("datetime64[D]")
+            for holding in np.flatnonzero((ranks < count) & (values > 0)):
+                cell = ranks[holding], rows[holdings.sample[holding]]
+                codes[cell], dates[cell] = holdings.code[holding], _listed(days[holdings.of_event == holding])
+            advance(len(rows))
+
+    columns = {}
+    for number, (ids, days) in enumerate(zip(codes, dates, strict=True), start=1):
+        named = model.vocabulary.table.take(pa.array(ids, mask=ids == UNKNOWN))
+        columns |= {f"reason_{number}_{name}": named[name] for name in ("code", "description")}
+        columns[f"reason_{number}_dates"] = pa.array(days, pa.string())
+    return pa.table(columns)
+
+
+def _listed(days: np.ndarray) -> str:
+    """Newest first."""
+    distinct = np.unique(days)[::-1].astype(str)
+    earlier = len(distinct) - _DATES_SHOWN
+    return "; ".join(distinct[:_DATES_SHOWN]) + (f" and {earlier} earlier" if earlier > 0 else "")
