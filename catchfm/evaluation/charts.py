@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from io import StringIO
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib import style
@@ -18,7 +19,7 @@ from catchfm.metrics.formulas import confusion_at, net_benefit, screening
 # Safe for colour-blind readers; the dashes tell them apart in grey print.
 _COLOURS = ("#0b5fa5", "#c8610a", "#6b7280", "#0a8560", "#a3478f", "#56a5d9", "#8a7400", "#111827")
 _DASHES = ("-", "--", ":", "-.")
-_GUIDE = {"color": "#b6bcc6", "linewidth": 0.9, "zorder": 1}
+_GUIDE: dict[str, Any] = {"color": "#b6bcc6", "linewidth": 0.9, "zorder": 1}
 _STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "catchfm",
@@ -36,6 +37,7 @@ _STYLE = {
     "legend.edgecolor": "none",
     "lines.linewidth": 1.8,
 }
+_Corner = Literal["upper right", "lower right", "center left"]
 _styled = style.context(["default", _STYLE])
 
 
@@ -129,9 +131,9 @@ def _decision(series: Mapping[str, Risks], labels: np.ndarray, model: Risks) -> 
 
 
 def _threshold(model: Risks, labels: np.ndarray) -> Chart:
-    axes = _axes("Threshold", "Share", log_x=True)
-    cuts = _cuts(model, labels)
-    cuts = cuts[(cuts >= np.quantile(model.risk, 0.01)) & (cuts <= model.risk.max())]
+    cuts, (lowest, highest) = _cuts(model, labels), np.quantile(model.risk, [0.01, 1])
+    cuts = cuts[(cuts >= lowest) & (cuts <= highest)]
+    axes = _axes("Threshold", "Share", log_x=highest > 100 * lowest)
     curve = screening(confusion_at(model.risk, labels, cuts))
     for index, name in enumerate(("sensitivity", "specificity")):
         axes.plot(cuts, curve[name], label=name.capitalize(), color=_COLOURS[3 + index], linestyle=_DASHES[index])
@@ -147,7 +149,7 @@ def _cuts(risks: Risks, labels: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate([rows, cases, np.nextafter(cases, 2), [risks.threshold, 2.0]]))
 
 
-def _pen(index: int) -> dict:
+def _pen(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % 4], "zorder": 3 - index / 100}
 
 
@@ -162,11 +164,11 @@ def _axes(x: str, y: str, *, log_x: bool = False, percent_x: bool = True, percen
     return axes
 
 
-def _chart(axes: Axes, title: str, caption: str, legend: str = "upper right") -> Chart:
+def _chart(axes: Axes, title: str, caption: str, legend: _Corner = "upper right") -> Chart:
     # Passed by hand, since matplotlib would drop a name that starts with an underscore.
     named = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
     if named:
-        axes.legend(named, [line.get_label() for line in named], loc=legend)
+        axes.legend(named, [str(line.get_label()) for line in named], loc=legend)
     text = StringIO()
     axes.figure.canvas.print_figure(text, format="svg", metadata={"Date": None, "Creator": None})
     return Chart(title, caption, text.getvalue())

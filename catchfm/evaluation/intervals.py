@@ -15,6 +15,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 _WEIGHTS_AT_ONCE = 2**23
 _FEW = 10
+_FROM_CASES_FOUND = ("sensitivity", "ppv", "npv", "relative_risk", "number_needed", "net_benefit", "macro")
 
 
 class Bootstrap:
@@ -22,6 +23,7 @@ class Bootstrap:
 
     def __init__(self, tally: Tally, chunks: list[Values]) -> None:
         self.values, self._proportions = tally.values(), tally.confusion().proportions()
+        self._found = self._proportions["sensitivity"][0]
         self.draws = {name: np.concatenate([[], *(chunk[name] for chunk in chunks)]) for name in self.values}
 
     def estimates(self) -> Estimates:
@@ -37,15 +39,19 @@ class Bootstrap:
             with np.errstate(divide="ignore", invalid="ignore"):
                 bounds["relative_risk"] = _hull(bounds["relative_risk"], bounds["ppv"] / self.values["prevalence"])
                 bounds["number_needed_to_screen"] = 1 / bounds["ppv"][::-1]
+        for name in ("relative_risk_top", "observed_to_expected"):
+            if bounds[name][1] == 0:
+                bounds[name][1] = np.nan  # no case to resample, so no upper bound
         return {name: _estimate(value, bounds[name]) for name, value in self.values.items()}
 
     def minus(self, other: "Bootstrap") -> Estimates:
         """Paired differences from a tally that was resampled together with this one."""
         with np.errstate(invalid="ignore"):
-            return {
-                name: _estimate(value - other.values[name], _percentiles(self.draws[name] - other.draws[name]))
-                for name, value in self.values.items()
-            }
+            bounds = {name: _percentiles(draws - other.draws[name]) for name, draws in self.draws.items()}
+        # One case found against none would look like a certain gain.
+        if self._found + other._found < _FEW:
+            bounds |= {name: np.full(2, np.nan) for name in bounds if name.startswith(_FROM_CASES_FOUND)}
+        return {name: _estimate(value - other.values[name], bounds[name]) for name, value in self.values.items()}
 
 
 def bootstrap(tallies: Mapping[Key, Tally], resamples: int, seed: int) -> dict[Key, Bootstrap]:

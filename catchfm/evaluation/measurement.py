@@ -35,7 +35,8 @@ def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
 def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfig, seed: int) -> dict[str, Any]:
     rows, model = evidence.held_out, risks["held_out"]
     labels, patients, followed = labels_of(rows), _patients(rows), ~rows["censored"].to_numpy()
-    groups = list(subgroups(rows, patients, model.flagged, config.min_count))
+    by_year = not evidence.source.get("shifted_dates")
+    groups = list(subgroups(rows, patients, model.flagged, config.min_count, by_year=by_year))
     tally = partial(Tally, specificity=config.specificity, prevalence=config.prevalence)
 
     def within(mask: np.ndarray, *, brief: bool) -> Tally:

@@ -35,6 +35,13 @@ def write_report(
         hidden_stages=lambda steps: hidden_stages([(s["rows"], s["patients"]) for s in steps], config.min_count),
         charts=ranking_charts(series, labels) + risk_charts(series, labels),
         training_charts=training_charts(evidence.curves),
-        settings=yaml.safe_dump(evidence.config, sort_keys=False, allow_unicode=True),
+        settings="\n".join(f"{key}: {_one_line(value)}" for key, value in evidence.config.items()),
+            evidence.config, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True
+        ),
         versions={"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     )
+
+
+def _one_line(value: object) -> str:
+    text = yaml.safe_dump(value, sort_keys=False, default_flow_style=True, width=float("inf"), allow_unicode=True)
+    return text.removesuffix("...\n")

@@ -36,11 +36,13 @@ class Subgroup:
         return named | counts | {name: estimates[name] for name in shown}
 
 
-def subgroups(rows: pa.Table, patients: np.ndarray, flagged: np.ndarray, min_count: int) -> Iterator[Subgroup]:
+def subgroups(
+    rows: pa.Table, patients: np.ndarray, flagged: np.ndarray, min_count: int, *, by_year: bool = True
+) -> Iterator[Subgroup]:
     labels = labels_of(rows)
     outcomes = [labels, ~labels]
     decisions = [outcome & decision for outcome in outcomes for decision in (flagged, ~flagged)]
-    for by, groups in _groups(rows).items():
+    for by, groups in _groups(rows, by_year).items():
         named = {name: mask for name, mask in groups.items() if mask.any()}
         count = partial(_patients_in, list(named.values()), patients)
         hidden = hidden_parts(len(named), partial(count, outcomes), min_count)
@@ -56,7 +58,7 @@ def _patients_in(
     return [int(np.count_nonzero(np.bincount(patients[inside & cell]))) for cell in cells]
 
 
-def _groups(rows: pa.Table) -> dict[str, dict[str, np.ndarray]]:
+def _groups(rows: pa.Table, by_year: bool) -> dict[str, dict[str, np.ndarray]]:
     age, sex = demographics_of(rows)
     visits, years = rows["visits"].to_numpy(), pc.year(rows["prediction_time"]).to_numpy()
     prior_cancer = rows["prior_cancer"].to_numpy()
@@ -66,7 +68,7 @@ def _groups(rows: pa.Table) -> dict[str, dict[str, np.ndarray]]:
         "Age": _bands(age, _AGE_BANDS) | {"Unknown": np.isnan(age)},
         "Visits": _bands(visits, quartiles),
         "Earlier cancer": {"None": ~prior_cancer, "Any": prior_cancer},
-        "Year": {str(year): years == year for year in np.unique(years)},
+        "Year": {str(year): years == year for year in np.unique(years) if by_year},
     }
 
 

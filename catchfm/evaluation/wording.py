@@ -22,7 +22,7 @@ METRICS = {
     "flagged_share": ("Share flagged", ".2%"),
     "relative_risk": ("Relative risk when flagged", ".1f"),
     "relative_risk_top": ("Relative risk in the top 0.1%", ".1f"),
-    "number_needed_to_screen": ("Number needed to screen", ",.1f"),
+    "number_needed_to_screen": ("Number needed to screen", ".1f"),
     "net_benefit": ("Net benefit", ".5f"),
     "brier": ("Brier score", ".5f"),
     "calibration_slope": ("Calibration slope", ".2f"),
@@ -37,10 +37,18 @@ METRICS = {
     "macro_recall_at_half": ("Macro recall at 0.5", ".3f"),
     "macro_f1_at_half": ("Macro F1 at 0.5", ".3f"),
 }
+# These keep two significant digits.
+_SMALL_WHEN_RARE = ("auprc", "ppv", "ppv_at_prevalence", "prevalence", "brier")
 
 
 def number(value: float | None, metric: str, sign: str = "") -> str:
-    return NOT_COMPUTABLE if value is None else format(value, f"{sign}z{METRICS[metric][1]}")
+    if value is None:
+        return NOT_COMPUTABLE
+    _, digits, kind = METRICS[metric][1]
+    decimals = int(digits)
+    if value and not sign and metric in _SMALL_WHEN_RARE:
+        decimals = max(decimals, 1 - floor(log10(abs(value) * (100 if kind == "%" else 1))))
+    return format(value, f"{sign}z,.{decimals}{kind}")
 
 
 def interval(estimate: Mapping[str, float | None], metric: str, sign: str = "") -> str:

@@ -41,7 +41,7 @@ def threshold_at(risk: np.ndarray, labels: np.ndarray, specificity: float) -> fl
         return float("nan")
     last_cleared = float(negatives[max(0, int(np.ceil(specificity * len(negatives) - 1e-9)) - 1)])
     higher = risk[risk > last_cleared]
-    halfway = (last_cleared + (float(higher.min()) if len(higher) else 1.0)) / 2
+    halfway = (last_cleared + (float(higher.min()) if len(higher) else 1.002 * last_cleared)) / 2
     rounded = np.float32(halfway)
     return float(rounded if float(rounded) > last_cleared else np.nextafter(rounded, np.float32(2)))
 

@@ -74,6 +74,7 @@ def synthetic_evidence(patients, *, case_control=False, **shape):
         "censored": 200,
         "patients_without_age": 3,
         "balance": [{"name": "age", "cases": 68.2, "controls": 54.9, "standardised_difference": 0.81}],
+        "giveaways": [{"description": "The input holds the work-up.", "auroc": 0.7, "share": 0.4}] * case_control,
         "shortcuts": [
             {
                 "code": "ICD9CM/786.2",

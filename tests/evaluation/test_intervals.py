@@ -50,6 +50,14 @@ def test_differences_are_paired():
     assert 0 < difference["high"] - difference["low"] < (alone["high"] - alone["low"]) / 3
 
 
+def test_one_case_found_against_none_is_no_clear_gain():
+    risk, labels = np.linspace(0.01, 0.5, 1000), np.arange(1000) % 20 == 19
+    results = bootstrap({"a": Tally(risk, labels, 0.4999), "b": Tally(risk[::-1], labels, 0.495)}, 100, seed=0)
+    difference = results["a"].minus(results["b"])
+    assert difference["sensitivity"] == {"value": pytest.approx(1 / 50), "low": None, "high": None}
+    assert difference["auroc"]["low"] < 0 < difference["auroc"]["high"]
+
+
 def test_no_resamples_gives_values_without_bounds():
     auroc = estimates(tally(scored_rows(500, 0)), resamples=0)["auroc"]
     assert auroc["value"] > 0.5

@@ -14,6 +14,7 @@ from catchfm.evaluation import results
 from catchfm.evaluation.calibration import Calibration, labels_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.results import print_summary, write_results
+from catchfm.evaluation.wording import number
 from tests.evaluation.synthetic import synthetic_evidence, with_column
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -106,6 +107,7 @@ def test_a_case_control_design_is_shown_beside_the_population(tmp_path):
     assert metrics["design_held_out"]["ppv"]["value"] > metrics["held_out"]["ppv"]["value"]
     assert metrics["counts"]["rows"] == len(evidence.held_out)
     assert "times as common in the case-control set" in text_of(tmp_path)
+    assert "gives part of the label away" in text_of(tmp_path).partition("Metrics")[0]
 
 
 def test_a_useless_model_is_called_so_and_what_is_undefined_is_null(evidence, tmp_path, capsys):
@@ -155,6 +157,10 @@ assert not {"torch", "matplotlib", "numpy"} & set(sys.modules)
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert all(part in printed for part in ("loss 4.500", "1,200", "step 7", "runs/[red]"))
+
+
+def test_figures_of_a_rare_cancer_are_not_printed_as_zero():
+    assert [number(0.00013, name) for name in ("auprc", "ppv", "prevalence")] == ["0.00013", "0.013%", "0.013%"]
 
 
 @pytest.mark.parametrize("setting", [{"specificity": 99}, {"prevalence": 0}, {"resamples": -1}])
