@@ -1,0 +1,60 @@
+"""The base of networks that read visits, or periods, as bags of codes."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_sequence
+
+from catchfm.data.views.tokens import FIRST_CODE
+from catchfm.data.views.visits import Visits
+from catchfm.errors import UserError
+from catchfm.training.gradient import GradientPlugin
+
+
+class Bags(nn.EmbeddingBag):
+    """The sum of each visit's embeddings. Training drops whole codes, so that no rare one can carry a case."""
+
+    def __init__(self, ids: int, width: int, code_dropout: float) -> None:
+        super().__init__(ids, width, mode="sum")
+        self.code_dropout = code_dropout
+        nn.init.normal_(self.weight, std=0.02)
+
+    def of(self, visits: Visits) -> Tensor:
+        kept = nn.functional.dropout(torch.ones_like(visits.ids, dtype=torch.float32), self.code_dropout, self.training)
+        weights = torch.where(visits.ids < FIRST_CODE, 1, kept)
+        return self(visits.ids, visits.sizes.cumsum(0) - visits.sizes, weights)
+
+
+class BagPlugin(GradientPlugin):
+    """Supply `view` and `build`."""
+
+    @dataclass
+    class Config:
+        code_dropout: float = 0.3
+        dropout: float = 0.3
+
+        def __post_init__(self) -> None:
+            if not (0 <= self.code_dropout < 1 and 0 <= self.dropout < 1):
+                raise UserError("code_dropout and dropout must be at least 0 and under 1.")
+
+    defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "train": {
+            "batch_size": 128,
+            "learning_rate": 2e-3,
+            "negatives_per_case": 4,
+            "weight_decay": 0.1,
+            "warmup": 0.02,
+        }
+    }
+    scoring_batch_size = 256
+
+    def bags(self, width: int) -> Bags:
+        return Bags(FIRST_CODE + len(self.vocabulary), width, self.config.code_dropout)
+
+
+def by_step(lengths: Tensor, *, newest_first: bool = False) -> PackedSequence:
+    """The bags' numbers in the order of a recurrence. Longer samples come first, so finished ones drop off the end."""
+    numbers = torch.arange(int(lengths.sum()), device=lengths.device).split(lengths.tolist())
+    return pack_sequence([run.flip(0) if newest_first else run for run in numbers], enforce_sorted=False)
