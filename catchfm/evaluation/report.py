@@ -36,8 +36,6 @@ def write_report(
         charts=ranking_charts(series, labels) + risk_charts(series, labels),
         training_charts=training_charts(evidence.curves),
         settings="\n".join(f"{key}: {_one_line(value)}" for key, value in evidence.config.items()),
-            evidence.config, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True
-        ),
         versions={"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     )
 
