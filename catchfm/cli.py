@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from catchfm import tools
+from catchfm import load, tools
 from catchfm.errors import Stopped, UserError
 
 
@@ -24,6 +24,7 @@ ConfigFile = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a shipped config's name.")
 ]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as cohort.task=liver.")]
+TrainedRun = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its model folder.")]
 
 
 @app.command()
@@ -86,23 +87,44 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None) -> None:
 
 @app.command()
 def score(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its model folder.")],
+    run: TrainedRun,
     as_of: Annotated[str, typer.Option(metavar="DATE", help="As 2013-12-31, or `last` for each person's last visit.")],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The ranked list.")],
     overrides: Overrides = None,
+    threshold: Annotated[float | None, typer.Option(metavar="RISK", help="Flag from this risk up, as 0.02.")] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", help="Flag the N people at highest risk.")] = None,
+    reasons: Annotated[int, typer.Option(metavar="N", help="Give N reasons for each flagged person.")] = 0,
 ) -> None:
     """Rank people who have no label. With no data.source, they come from the run's own source."""
-    from catchfm.evaluation.tables import write_csv
     from catchfm.progress import FIRST_RANK
-    from catchfm.screening import Screener, parse_as_of, scoring_config
+    from catchfm.ranking import require_replaceable
 
-    day, settings = parse_as_of(as_of), scoring_config(run, overrides or ())
-    if out.suffix.lower() != ".csv" or out.is_dir():
-        raise UserError(f"--out must be a .csv file, not {out}.")
-    ranking = Screener.load(run).rank(settings.data, day, settings.trainer)
+    require_replaceable(out.expanduser())
+    ranking = load(run).score(as_of, overrides or (), threshold=threshold, top=top, reasons=reasons)
     if FIRST_RANK:
-        write_csv(out, ranking.table)
+        ranking.write(out)
         print(f"{ranking.summary()}\nResults: {out}")
+
+
+@app.command()
+def evaluate(
+    run: TrainedRun,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the report and the other results.")],
+    overrides: Overrides = None,
+    recalibrate: Annotated[
+        bool, typer.Option("--recalibrate", help="Fit risk and threshold on the new tuning patients, and save them.")
+    ] = False,
+    new_patients: Annotated[
+        bool, typer.Option("--new-patients", help="For a model folder alone: it was fitted on none of these people.")
+    ] = False,
+) -> None:
+    """Test a trained model on another site, period or design, without the people whom it was fitted on."""
+    from catchfm.evaluation.summary import print_summary
+    from catchfm.progress import FIRST_RANK
+
+    result = load(run).evaluate(overrides or (), out=out, recalibrate=recalibrate, new_patients=new_patients)
+    if FIRST_RANK:
+        print_summary(result.metrics, result.path)
 
 
 @app.command()
@@ -118,13 +140,14 @@ def compare(
 
 @app.command("list")
 def list_names() -> None:
-    """Show the models, sources, tasks, designs and configs."""
+    """Show the models, sources, tasks, designs, configs and studies."""
     from catchfm.recipes import shipped
     from catchfm.training.registry import plugin_modules
 
-    names = {"model": plugin_modules(), **{kind: shipped(kind) for kind in ("source", "task", "design", "config")}}  # type: ignore[arg-type]
+    names: dict[str, Any] = {"models": plugin_modules(), "sources": shipped("source"), "tasks": shipped("task")}
+    names |= {"designs": shipped("design"), "configs": shipped("config"), "studies": shipped("study")}
     for kind, found in names.items():
-        print(f"{kind + 's:':<9}{', '.join(sorted(found))}")
+        print(f"{kind + ':':<9}{', '.join(sorted(found))}")
 
 
 def main() -> None:

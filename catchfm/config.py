@@ -1,7 +1,8 @@
 """A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from datetime import date
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from catchfm.settings import key_types, typed
 from catchfm.sources.config import DataConfig
 from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.registry import plugin_class
+
+# KEY=VALUE arguments, or the same as a mapping, whose keys may be dotted or nested.
+Overrides = Sequence[str] | Mapping[str, Any]
 
 
 @dataclass
@@ -50,14 +54,10 @@ class Config:
         return typed(plugin_class(self.model["name"]).Config, own, "model")
 
 
-def load_config(file: str | None = None, overrides: Sequence[str] = (), *, with_model: bool = True) -> Config:
+def load_config(file: str | None = None, overrides: Overrides = (), *, with_model: bool = True) -> Config:
     """Without the model, its keys go unchecked and torch is not imported."""
-    written, given = _read(file) if file else {}, parse_overrides(overrides)
-    values = merge(written, given)
-    if _get(values, "model", "name") != _get(written, "model", "name") and _get(written, "model", "name"):
-        # The file's settings for its own model would not suit another.
-        values = merge({key: written[key] for key in written.keys() - {"model", "pretrain", "train"}}, given)
-
+    given = parse_overrides(overrides)
+    values = overridden(read_config(file) if file else {}, given)
     seed, design = values.get("seed", 0), _get(values, "cohort", "design") or CohortConfig.design
     name = Path(file).stem if file else _get(values, "model", "name") or "run"
     out = f"runs/{name}-{storage.digest(given)[:6]}" if given else f"runs/{name}"
@@ -75,8 +75,28 @@ def load_config(file: str | None = None, overrides: Sequence[str] = (), *, with_
     return config
 
 
-def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
-    """KEY=VALUE arguments as nested keys. Values are YAML, except that a text key keeps its text as typed."""
+def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A file's keys under those given, less what the file says of a model or a design that is given up."""
+
+    def changes(section: str, key: str) -> bool:
+        return _get(written, section, key) is not None and _get(given, section, key) not in (
+            None,
+            written[section][key],
+        )
+
+    if changes("model", "name"):
+        written = {key: value for key, value in written.items() if key not in ("model", "pretrain", "train")}
+    if changes("cohort", "design"):
+        old, new = (recipes.read("design", str(layer["cohort"]["design"])) for layer in (written, given))
+        own = {key: value for key, value in written["cohort"].items() if key not in old}
+        written = written | {"cohort": own | new}
+    return merge(written, given)
+
+
+def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """As nested keys. An argument's value is YAML, except that a text key keeps its text as typed."""
+    if isinstance(overrides, Mapping):
+        return merge(*(_nested(str(key), _plain(value)) for key, value in overrides.items()))
     text_keys = {key for key, kind in key_types(Config).items() if kind in (str, str | None)}
     layers = []
     for override in overrides:
@@ -101,7 +121,15 @@ def merge(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _read(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys as dotted ones."""
+    dotted = {}
+    for key, value in values.items():
+        dotted |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+    return dotted
+
+
+def read_config(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A file's keys over those of its `base`, which is a shipped config or a path from the file's own folder."""
     path = recipes.locate("config", file).resolve()
     if path in within:
@@ -112,7 +140,16 @@ def _read(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     if (base := values.pop("base", None)) is None:
         return values
     beside = path.parent / str(base)
-    return merge(_read(str(beside if beside.is_file() else base), (*within, path)), values)
+    return merge(read_config(str(beside if beside.is_file() else base), (*within, path)), values)
+
+
+def _plain(value: Any) -> Any:
+    """What Python callers write, as YAML would give it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path | date) else value
 
 
 def _nested(key: str, value: Any) -> dict[str, Any]:

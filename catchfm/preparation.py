@@ -17,6 +17,7 @@ from catchfm.data.vocabulary import Vocabulary
 from catchfm.sources.account import print_account
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
+from catchfm.transfer.mapping import with_mapping
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,16 @@ class Prepared:
         return Samples.whole_records(self.index_rows(split), self.shards, vocabulary, end)
 
 
-def prepare(config: Config) -> Prepared:
+def prepare(config: Config, vocabulary: Vocabulary | None = None) -> Prepared:
+    """`vocabulary` is that of a trained model which is to read these records."""
     events = load_events(config.data)
     cohort = None if config.train.skipped else load_cohort(events, config.data, config.cohort)
     splits = cohort.splits() if cohort else load_splits(events, config.data, config.cohort)[0]
-    return Prepared(config, events, cohort, splits, load_shards(events, config.cache))
+    return Prepared(config, events, cohort, splits, mapped_shards(events, config, vocabulary))
+
+
+def mapped_shards(events: Events, config: Config, vocabulary: Vocabulary | None) -> Shards:
+    return with_mapping(load_shards(events, config.cache), vocabulary, config.vocabulary.code_map)
 
 
 def print_prepared(data: Prepared) -> None:

@@ -9,12 +9,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from catchfm.errors import UserError, unknown
 
-Kind = Literal["config", "source", "task", "design"]
+Kind = Literal["config", "source", "task", "design", "study"]
 
 
 def shipped(kind: Kind) -> dict[str, Path]:
-    folder = files("catchfm.configs") if kind == "config" else files("catchfm.data_recipes") / f"{kind}s"
-    return {file.stem: file for file in sorted(Path(str(folder)).glob("*.yaml"))}
+    configs = {"config": files("catchfm.configs"), "study": files("catchfm.configs") / "studies"}
+    folder = configs.get(kind) or files("catchfm.data_recipes") / f"{kind}s"
+    return {file.stem: file for file in sorted(Path(str(folder)).glob("[!_]*.yaml"))}
 
 
 def locate(kind: Kind, name: str) -> Path:
@@ -24,7 +25,7 @@ def locate(kind: Kind, name: str) -> Path:
         return known[name.lower()]
     if path.is_file():
         return path
-    if path.stem in known and path.parent in (Path(), Path(f"{kind}s")):
+    if path.stem in known and path.parent in (Path(), Path("configs/studies" if kind == "study" else f"{kind}s")):
         return known[path.stem]
     if path.suffix in {".yaml", ".yml"}:
         raise UserError(f"The {kind} file {name} does not exist.")

@@ -1,7 +1,6 @@
-"""A finished model at work: who is eligible, each one's risk, and the ranked list."""
+"""A finished model at work: who is eligible, each one's risk, and who is flagged."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
@@ -14,15 +13,18 @@ import pyarrow.compute as pc
 from catchfm import recipes, storage
 from catchfm.cohort.build import eligible
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import Config, merge, parse_overrides
+from catchfm.config import Config, Overrides, flat, merge, parse_overrides
 from catchfm.data.samples import Samples
-from catchfm.data.shards import load_shards
+from catchfm.drift import Profile
 from catchfm.errors import UserError
 from catchfm.evaluation.calibration import Calibration
+from catchfm.evaluation.wording import percent
+from catchfm.preparation import mapped_shards
+from catchfm.ranking import COLUMNS, Ranking
 from catchfm.run_folder import RunFolder
 from catchfm.settings import typed
-from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
+from catchfm.training.plugin import Plugin
 from catchfm.training.saved import SavedModel
 from catchfm.training.trainer import predict
 
@@ -30,20 +32,32 @@ _RULES = "screening.json"
 
 
 @dataclass(frozen=True)
-class Ranking:
-    table: pa.Table  # rank, subject_id, risk, flagged, as_of, age, sex, visits
-    ineligible: dict[str, int]  # by reason
-    codes: dict[str, int]  # the events read, and how many of them the model does not know
+class Flagging:
+    """Who is flagged, and how many reasons each is given. By default the model's own threshold decides."""
 
-    def summary(self) -> str:
-        flagged, left_out = pc.sum(self.table["flagged"]).as_py(), sum(self.ineligible.values())
-        return "\n".join(
-            [
-                f"Ranked {len(self.table):,} people and flagged {flagged:,}. {left_out:,} were ineligible.",
-                *(f"  {count:>9,}  {reason}" for reason, count in self.ineligible.items() if count),
-                f"{self.codes['unknown']:,} of their {self.codes['events']:,} events have codes unknown to the model.",
-            ]
-        )
+    threshold: float | None = None
+    top: int | None = None
+    reasons: int = 0
+
+    def __post_init__(self) -> None:
+        if self.threshold is not None and self.top is not None:
+            raise UserError("Give a threshold or a top number of people, not both.")
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise UserError(f"The threshold is a risk from 0 to 1 (2% is 0.02), not {self.threshold}.")
+        if self.top is not None and self.top < 1:
+            raise UserError(f"The top number of people must be 1 or more, not {self.top}.")
+        if self.reasons < 0:
+            raise UserError(f"The number of reasons must be 0 or more, not {self.reasons}.")
+
+    def cut(self, risk: np.ndarray, own_threshold: float) -> tuple[int, str]:
+        """How many of these falling risks are flagged, and the rule in words."""
+        if self.top is None:
+            threshold = own_threshold if self.threshold is None else self.threshold
+            return int((risk >= threshold).sum()), f"those at a risk of {percent(threshold)} or more"
+        count = min(self.top, len(risk))
+        rule = f"the top of the list, down to a risk of {percent(risk[count - 1])}"
+        tied = int((risk[count:] == risk[count - 1]).sum())
+        return count, f"{rule}, which {tied:,} more people share" if tied else rule
 
 
 @dataclass(frozen=True)
@@ -51,6 +65,8 @@ class Screener:
     model: SavedModel
     cohort: CohortConfig
     calibration: Calibration
+    specificity: float  # that the threshold was fixed for
+    profile: Profile  # of the people on whom it was calibrated
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -59,40 +75,45 @@ class Screener:
         assert model.card
         try:
             rules = json.loads((model.path / _RULES).read_bytes())
-            return cls(model, typed(CohortConfig, rules["cohort"], "cohort"), Calibration(**rules["calibration"]))
+            cohort = typed(CohortConfig, rules["cohort"], "cohort")
+            calibration, profile = Calibration(**rules["calibration"]), Profile(**rules["profile"])
+            return cls(model, cohort, calibration, rules["specificity"], profile)
         except FileNotFoundError:
             raise UserError(f"The run in {path} only pretrained or has not finished, so it cannot score.") from None
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{model.path / _RULES} is damaged. Copy the model again, or train it again.") from None
 
     def save(self) -> None:
-        storage.write_json(
-            self.model.path / _RULES, {"cohort": asdict(self.cohort), "calibration": asdict(self.calibration)}
-        )
+        parts = {name: asdict(getattr(self, name)) for name in ("cohort", "calibration", "profile")}
+        storage.write_json(self.model.path / _RULES, parts | {"specificity": self.specificity})
 
-    def rank(self, data: DataConfig, as_of: date | Literal["last"], trainer: dict[str, Any]) -> Ranking:
-        """Everyone who is eligible on that day, highest risk first."""
-        events = load_events(data)
-        rows, ineligible = eligible(events, data, self.cohort, as_of)
+    def eligible(self, config: Config, as_of: date | Literal["last"]) -> tuple[pa.Table, Samples, dict[str, int]]:
+        """The rows and samples of everyone who can be scored on that day, and how many others fail each rule."""
+        events = load_events(config.data)
+        rows, ineligible = eligible(events, config.data, self.cohort, as_of)
         if not len(rows):
             reasons = ", ".join(f"{count:,} {reason}" for reason, count in ineligible.items() if count)
             raise UserError(f"Nobody is eligible as of {as_of}: {reasons}.")
-        shards = load_shards(events, Path(data.cache).expanduser())
-        samples = Samples.of_rows(rows, shards, self.model.vocabulary, self.cohort.history_months)
+        vocabulary = self.model.vocabulary
+        shards = mapped_shards(events, config, vocabulary)
+        return rows, Samples.of_rows(rows, shards, vocabulary, self.cohort.history_months), ineligible
+
+    def rank(self, config: Config, as_of: date | Literal["last"], flagging: Flagging | None = None) -> Ranking:
+        """Everyone who is eligible on that day, highest risk first. Histories are read a batch at a time."""
+        flagging, model = flagging or Flagging(), self.model.load()
+        rows, samples, ineligible = self.eligible(config, as_of)
         codes = samples.require_known_codes()
-        risk = self.calibration.risk(with_log_odds(rows, predict(self.model.load(), samples, trainer)))
-        table = pa.table(
-            {
-                "subject_id": rows["source_id"],
-                "risk": pa.array(risk, pa.float32()),
-                "flagged": risk >= self.calibration.threshold,
-                "as_of": rows["last_day"],
-                "age": pc.floor(rows["age"]).cast(pa.int64()),
-                "sex": rows["sex"],
-                "visits": rows["visits"],
-            }
-        ).sort_by([("risk", "descending"), ("subject_id", "ascending")])
-        return Ranking(table.add_column(0, "rank", pa.array(np.arange(1, len(table) + 1))), ineligible, codes)
+        risk = self.calibration.risk(with_log_odds(rows, predict(model, samples, config.trainer)))
+        keys = pa.table({"risk": risk, "id": rows["source_id"]})
+        order = pc.sort_indices(keys, [("risk", "descending"), ("id", "ascending")]).to_numpy()
+        rows, risk, rank = rows.take(order), risk[order], np.arange(1, len(order) + 1)
+        flagged, rule = flagging.cut(risk, self.calibration.threshold)
+        person = rows["last_day"], pc.floor(rows["age"]).cast(pa.int64()), rows["sex"], rows["visits"]
+        table = pa.table([rank, rows["source_id"], pa.array(risk, pa.float32()), rank <= flagged, *person], COLUMNS)
+        if flagging.reasons and flagged:
+            table = _with_reasons(table, model, samples[order[:flagged]], flagging.reasons)
+        warnings = Profile.of(samples).differences(self.profile, self.model.vocabulary.codes)
+        return Ranking(table, rule, ineligible, codes, warnings)
 
 
 def with_log_odds(rows: pa.Table, log_odds: np.ndarray) -> pa.Table:
@@ -106,16 +127,37 @@ def parse_as_of(text: str) -> date | Literal["last"]:
         raise UserError(f"--as-of must be a date such as 2013-12-31, or last, not '{text}'.") from None
 
 
-def scoring_config(run: Path, overrides: Sequence[str]) -> Config:
-    """The `data` and `trainer` keys given. The run supplies its cache and, unless one is named, its source."""
-    given, file = parse_overrides(overrides), RunFolder(run).config_file
-    if fixed := given.keys() - {"data", "trainer"}:
-        raise UserError(
-            f"score takes data.* and trainer.* keys only; {min(fixed)} was fixed when the model was trained."
-        )
-    own = recipes.read("config", str(file))["data"] | {"end": None} if file.exists() else {}
-    if "source" in given.get("data", {}):
-        own = {key: own[key] for key in own.keys() & {"cache"}}
-    elif not own:
-        raise UserError("Name the records to score, with data.source and data.path.")
-    return typed(Config, merge({"data": own, "out": str(run)}, given))
+def scoring_config(run: Path, overrides: Overrides) -> Config:
+    """The keys given, over the run's cache and, unless another is named, its source."""
+    given = parse_overrides(overrides)
+    require_only(given, "score", "data", "trainer", "vocabulary.code_map")
+    own = inherited_data(run, given)
+    return typed(Config, merge({"data": own | {"end": None}, "out": str(run)}, given))
+
+
+def require_only(given: dict[str, Any], command: str, *allowed: str) -> None:
+    for key in flat(given):
+        if not any(f"{key}.".startswith(f"{name}.") for name in allowed):
+            names = ", ".join(name if "." in name else f"{name}.*" for name in allowed)
+            raise UserError(f"{command} uses the model as it was trained, so it takes only {names}, and not {key}.")
+
+
+def inherited_data(run: Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The run's `data` keys that still hold: all for its own files, the format for others, else only the cache."""
+    file, named = RunFolder(run).config_file, flat(given)
+    own = recipes.read("config", str(file))["data"] if file.exists() else {}
+    if not own and "data.source" not in named:
+        raise UserError("Name the records, with data.source and data.path.")
+    if own and named.get("data.source", own["source"]) != own["source"]:
+        return {"cache": own["cache"]}
+    return own | {"end": None} if "data.path" in named else own
+
+
+def _with_reasons(table: pa.Table, model: Plugin, flagged: Samples, count: int) -> pa.Table:
+    """The flagged people are the table's first rows, and the others' reasons stay empty."""
+    from catchfm.explain.reasons import reasons
+
+    found = reasons(model, flagged, count)
+    rows = np.arange(len(table))
+    found = found.take(pa.array(rows, mask=rows >= len(found)))
+    return pa.table(table.columns + found.columns, table.column_names + found.column_names)

@@ -1,0 +1,72 @@
+"""The commands, from Python. Each imports what it needs when it is called, so that `import catchfm` is instant."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from catchfm.errors import UserError
+
+if TYPE_CHECKING:
+    from catchfm.config import Overrides
+    from catchfm.ranking import Ranking
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder, or its `model` folder alone. `settings` are the command line's keys, as {"data.path": ...}."""
+
+    path: Path
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """What metrics.json holds."""
+        try:
+            return json.loads((self.path / "metrics.json").read_bytes())
+        except FileNotFoundError:
+            raise UserError(f"{self.path} holds no metrics.json. Load the folder of a finished run.") from None
+
+    def score(
+        self,
+        as_of: str | date,
+        settings: "Overrides" = (),
+        *,
+        threshold: float | None = None,
+        top: int | None = None,
+        reasons: int = 0,
+    ) -> "Ranking":
+        """Rank everyone who is eligible on that day, as `catchfm score` does."""
+        from catchfm.screening import Flagging, Screener, parse_as_of, scoring_config
+
+        day = parse_as_of(f"{as_of:%Y-%m-%d}" if isinstance(as_of, date) else as_of)
+        flagging = Flagging(threshold, top, reasons)
+        return Screener.load(self.path).rank(scoring_config(self.path, settings), day, flagging)
+
+    def evaluate(
+        self, settings: "Overrides" = (), *, out: str | Path, recalibrate: bool = False, new_patients: bool = False
+    ) -> "Run":
+        """Test the model on other records or another cohort, as `catchfm evaluate` does."""
+        from catchfm.validation import evaluate
+
+        folder = Path(out).expanduser()
+        evaluate(self.path, settings, folder, recalibrate=recalibrate, new_patients=new_patients)
+        return Run(folder)
+
+
+def run(config: str | Path | None = None, settings: "Overrides" = ()) -> Run:
+    """Train and evaluate, as `catchfm run` does. `config` is a YAML file or a shipped config's name."""
+    from catchfm import pipeline
+    from catchfm.config import load_config
+
+    resolved = load_config(str(config) if config else None, settings)
+    pipeline.run(resolved)
+    return Run(Path(resolved.out).expanduser())
+
+
+def load(path: str | Path) -> Run:
+    """A run folder, or its `model` folder alone."""
+    folder = Path(path).expanduser()
+    if not any((folder / name).exists() for name in ("metrics.json", "model", "model.json")):
+        raise UserError(f"{folder} holds no model. Give the folder of a finished run.")
+    return Run(folder)

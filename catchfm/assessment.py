@@ -1,0 +1,117 @@
+"""A fitted model's scores on a cohort's tuning and held-out rows, and the results that follow from them."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from catchfm import storage
+from catchfm.cohort.build import resolved
+from catchfm.data.samples import Samples
+from catchfm.drift import Profile
+from catchfm.evaluation.calibration import Calibration, probability
+from catchfm.evaluation.results import Evidence, write_results
+from catchfm.fitting import without
+from catchfm.preparation import Prepared
+from catchfm.screening import Screener, with_log_odds
+from catchfm.sources.simulator.truth import true_risk
+from catchfm.training.plugin import Plugin
+from catchfm.training.saved import SavedModel
+from catchfm.training.trainer import predict
+
+_SCORES = "scores.parquet"
+_KEPT = ["subject_id", "prediction_time", "boolean_value", "age", "sex", "visits", "prior_cancer", "log_odds"]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """`parts` holds rows with their log-odds: the population's under each split's name, `in_gap`, and a case-control
+    design's own as `design_tuning` and `design_held_out`."""
+
+    data: Prepared
+    model: Plugin
+    parts: dict[str, pa.Table]
+
+    def calibrated(self, saved: SavedModel, trained_on_cases_and_controls: bool) -> Screener:
+        rules, specificity = self.data.config.cohort, self.data.config.evaluation.specificity
+        calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
+        return Screener(saved, resolved(rules), calibration, specificity, self.profile("tuning"))
+
+    def profile(self, part: str) -> Profile:
+        """Of each patient's latest row, whose history is the most like that of someone who is scored today."""
+        rows = self.parts[part]
+        latest = rows.filter(np.append(np.diff(rows["subject_id"].to_numpy()) != 0, True))
+        return Profile.of(self._samples(latest))
+
+    def write_scores(self, folder: Path, calibration: Calibration) -> None:
+        """A design's own rows keep the model's uncalibrated probability, which is what papers report."""
+        tables = []
+        for part, rows in self.parts.items():
+            risk = probability(rows["log_odds"].to_numpy()) if part.startswith("design") else calibration.risk(rows)
+            named = rows.select(_KEPT).append_column("part", pa.repeat(part, len(rows)))
+            tables.append(named.append_column("risk", pa.array(risk, pa.float32())))
+        with storage.atomic(folder / _SCORES) as partial, partial.open("wb") as file:
+            pq.write_table(_joined(tables), file)
+
+    def write_results(
+        self, folder: Path, calibration: Calibration, phases: dict[str, Path], extra: dict[str, Any]
+    ) -> dict[str, Any]:
+        """`phases` are the model folders whose training curves the report shows, where they exist."""
+        data, config, held_out = self.data, self.data.config, self.parts["held_out"]
+        rules, cards = config.cohort, {name: SavedModel(path).card for name, path in phases.items() if path.exists()}
+        assert data.cohort
+        evidence = Evidence(
+            cohort=data.cohort,
+            calibration=calibration,
+            tuning=self.parts["tuning"],
+            held_out=held_out,
+            in_gap=self.parts["in_gap"],
+            design_held_out=self.parts.get("design_held_out"),
+            true_risk=None
+            if rules.labels
+            else true_risk(data.events, rules.task, held_out, rules.gap_months, rules.horizon_months),
+            source=data.events.info,
+            model=config.model["name"],
+            config=asdict(config),
+            curves={name: card["training"]["curves"] for name, card in cards.items()},
+            extra=extra | {"codes": self._samples(held_out).count_codes()},
+        )
+        return write_results(folder, evidence, config.evaluation, config.seed)
+
+    def _samples(self, rows: pa.Table) -> Samples:
+        return self.data.samples(rows, self.model.vocabulary)
+
+
+def assess(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> Assessment:
+    """Score the splits that `seen` names, without the patients that it lists. Every rank must call this."""
+    cohort, parts = data.cohort, {}
+    assert cohort
+    for split, patients in seen.items():
+        found = {split: cohort.population(split)}
+        if cohort.case_control:
+            found[f"design_{split}"] = cohort.rows(split)
+        if split == "held_out":
+            found["in_gap"] = cohort.in_gap()
+        parts |= {part: without(rows, patients) for part, rows in found.items()}
+    keys = _joined([rows.select(["subject_id", "last_day"]) for rows in parts.values()])
+    log_odds = predict(model, data.samples(keys, model.vocabulary), data.config.trainer)
+    pieces = np.split(log_odds, np.cumsum([len(rows) for rows in parts.values()])[:-1])
+    return Assessment(data, model, dict(zip(parts, map(with_log_odds, parts.values(), pieces), strict=True)))
+
+
+def has_scores(folder: Path) -> bool:
+    return (folder / _SCORES).exists()
+
+
+def read_scores(folder: Path, part: str) -> pa.Table:
+    with (folder / _SCORES).open("rb") as file:
+        return pq.ParquetFile(file).read().filter(pc.field("part") == part)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    # The files differ in which columns they declare to have no nulls.
+    return pa.concat_tables(tables, promote_options="default")

@@ -1,0 +1,1 @@
+"""Protocols and the papers' studies: many runs, and one table of them."""

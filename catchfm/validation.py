@@ -1,0 +1,111 @@
+"""A trained model on another site, period or design, with no training."""
+
+import json
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from catchfm import recipes, storage
+from catchfm.assessment import assess
+from catchfm.config import Config, Overrides, flat, merge, overridden, parse_overrides
+from catchfm.data.fitted_on import FittedOn
+from catchfm.errors import UserError
+from catchfm.fitting import require_unseen_cases
+from catchfm.preparation import Prepared, prepare
+from catchfm.progress import FIRST_RANK
+from catchfm.run_folder import RunFolder
+from catchfm.screening import Screener, inherited_data, require_only
+from catchfm.settings import typed
+from catchfm.training.saved import SavedModel
+
+# Another design leaves these alone: the window that the model reads, and the splits that keep its patients apart.
+_KEPT = ("history_months", "split_fractions", "pretrain_fraction")
+
+
+def evaluate(
+    run: Path, overrides: Overrides, out: Path, *, recalibrate: bool = False, new_patients: bool = False
+) -> dict[str, Any]:
+    """Write a run's results in `out`, and with `recalibrate` a model too. A finished folder is only read.
+
+    `new_patients` vouches that the model was fitted on none of these people, where no record says whom it was.
+    """
+    screener, folder = Screener.load(run), RunFolder(out)
+    trained = RunFolder(screener.model.path.resolve().parent)
+    config = _config(trained, screener, parse_overrides(overrides), out, recalibrate)
+    if not (new_patients or trained.fitted_on.exists()):
+        raise UserError(
+            f"{run} does not say whom its model was fitted on. Give the whole run folder, or add --new-patients if "
+            "none of these people can be among them."
+        )
+    fitted_on = FittedOn.load(trained.fitted_on) if trained.fitted_on.exists() else None
+    identity = storage.digest(screener.model.card["checksums"], asdict(screener.calibration), recalibrate)
+    with folder.claimed():
+        if folder.metrics_file.exists() and _metrics(folder).get("evaluated", {}).get("identity") != identity:
+            raise UserError(f"{out} holds the results of another model or calibration. Choose another --out.")
+        folder.require_same_config(config)
+        data = prepare(config, screener.model.vocabulary)
+        assert data.cohort
+        data.cohort.require_cases()
+        folder.begin(config, storage.digest(data.digest, identity), data.cohort)
+        if folder.metrics_file.exists():
+            return _metrics(folder)
+
+        seen = _seen(data, fitted_on)
+        require_unseen_cases(data, seen)
+        data.samples(data.cohort.population("held_out"), screener.model.vocabulary).require_known_codes()
+        scored = assess(screener.model.load(), data, seen)
+        if not FIRST_RANK:
+            return {}
+        differences = scored.profile("held_out").differences(screener.profile, screener.model.vocabulary.codes)
+        if recalibrate:
+            screener = scored.calibrated(screener.model, bool(screener.calibration.age_and_sex))
+            _copy(screener, folder.model)
+            if fitted_on:
+                (fitted_on + FittedOn.of(data.patients("tuning"), data.shards, False)).save(folder.fitted_on)
+        scored.write_scores(out, screener.calibration)
+        evaluated = {"run": str(run), "identity": identity, "recalibrated": recalibrate, "differences": differences}
+        extra = {"evaluated": evaluated, "left_out_as_fitted_on": len(seen["held_out"])}
+        phases = {"pretrain": trained.pretrained, "train": screener.model.path}
+        return scored.write_results(out, screener.calibration, phases, extra)
+
+
+def _config(run: RunFolder, screener: Screener, given: dict[str, Any], out: Path, recalibrate: bool) -> Config:
+    require_only(given, "evaluate", "data", "cohort", "evaluation", "trainer", "vocabulary.code_map")
+    named, card = flat(given), screener.model.card
+    own = {"cohort": asdict(screener.cohort), "model": {"name": card["plugin"], **card["config"]}}
+    own |= recipes.read("config", str(run.config_file)) if run.config_file.exists() else {}
+    own |= {"data": inherited_data(run.path, given), "trainer": {}, "out": str(out)}
+    own = merge(own, {"cohort": {"outcome": screener.cohort.outcome}, "vocabulary": {"code_map": None}})
+    other_files = "data.source" in named or "data.path" in named
+    if own["cohort"]["labels"] and "cohort.labels" not in named and (other_files or "cohort.task" in named):
+        raise UserError("The model's labels came from a file: give cohort.labels, or cohort.labels=null for a task's.")
+    kept = {
+        "cohort": {key: own["cohort"][key] for key in _KEPT},
+        "evaluation": {"specificity": screener.specificity},
+    }
+    config = typed(Config, merge(overridden(own, given), kept, given))
+    if config.evaluation.specificity != screener.specificity and not recalibrate:
+        raise UserError("Another evaluation.specificity needs a new threshold: add --recalibrate.")
+    return config
+
+
+def _seen(data: Prepared, fitted_on: FittedOn | None) -> dict[str, pa.Array]:
+    """Whom to leave out of each split. The model's own tuning patients may calibrate it again, but never test it."""
+    if not fitted_on:
+        return dict.fromkeys(("tuning", "held_out"), pa.array([], pa.int64()))
+    records = {"tuning": fitted_on.in_pretraining(), "held_out": fitted_on}
+    return {split: record.among(data.patients(split), data.shards) for split, record in records.items()}
+
+
+def _copy(screener: Screener, path: Path) -> None:
+    storage.remove(path)
+    with storage.atomic(path, folder=True) as partial:
+        shutil.copytree(screener.model.path, partial, dirs_exist_ok=True)
+        replace(screener, model=SavedModel(partial)).save()
+
+
+def _metrics(folder: RunFolder) -> dict[str, Any]:
+    return json.loads(folder.metrics_file.read_bytes())
