@@ -22,6 +22,8 @@ _NAMES = {name.upper(): name for name in _MODALITY.keys() - {"DIAGNOSIS", "PROCE
     "ICD9": "ICD9CM",
     "ICD9DX": "ICD9CM",
     "ICD9PCS": "ICD9Proc",
+    "ICD9PROCEDURE": "ICD9Proc",
+    "ICD9CMPROC": "ICD9Proc",
     "ICD10": "ICD10CM",
     "CPT": "CPT4",
     "SNOMED": "SNOMED",
@@ -33,6 +35,7 @@ _SEXES = {"F": FEMALE, "FEMALE": FEMALE, "女": FEMALE, "M": MALE, "MALE": MALE,
 _MEDS_ICD = re.compile(r"(DIAGNOSIS|PROCEDURE)//ICD(?://)?(9|10)(?:CM|PCS|PROC)?//(.*)", re.IGNORECASE)
 _MEDS_SYSTEMS = {"D9": "ICD9CM", "D10": "ICD10CM", "P9": "ICD9Proc", "P10": "ICD10PCS"}
 _SYSTEM_AND_VALUE = re.compile(r"([^/:]+)(?://?|:)(.*)", re.DOTALL)
+_DIAGNOSIS = re.compile(r"ICD9CM/(E?\d{3}|V\d\d)(\.\d\d?)?|ICD10CM/[A-Z][\dA-Z]{2}(\.[\dA-Z]{1,4})?")
 _TABLES = {
     "ICD9CM": "ICD_9_CM_v32_master_descriptions/CMS32_DESC_LONG_DX.txt",
     "ICD9Proc": "ICD_9_CM_v32_master_descriptions/CMS32_DESC_LONG_SG.txt",
@@ -58,7 +61,7 @@ def spell(code: str) -> str:
     if system == "Gender":
         return _SEXES.get(value.upper(), UNKNOWN_SEX)
     if system.startswith("ICD"):
-        value = value.upper().replace(" ", "")
+        value = value.upper().replace(" ", "").replace(",", ".")
         system = _icd_revision(value) if system == "ICD" else system
         value = _dotted(system, value)
     elif " " not in value:
@@ -70,6 +73,11 @@ def modality(code: str) -> str | None:
     """What the system of a spelt code says that it is, if it says."""
     system, slash, _ = code.partition("/")
     return _MODALITY.get(system) if slash else None
+
+
+def misshapen(code: str) -> bool:
+    """Whether a spelt diagnosis cannot be one of its revision, as when ICD-10 codes are labelled ICD9CM."""
+    return code.startswith(("ICD9CM/", "ICD10CM/")) and not _DIAGNOSIS.fullmatch(code)
 
 
 def describe(codes: list[str]) -> list[str | None]:
@@ -98,7 +106,7 @@ def _dotted(system: str, value: str) -> str:
 def _icd_revision(value: str) -> str:
     """For a column that mixes both revisions. Only V and E codes have a shape that both use."""
     if re.fullmatch(r"E[08]\d{2,3}", value):
-        ninth = value in _table("ICD9CM") or value not in _table("ICD10CM")
+        ninth = value in _table("ICD9CM")
     else:
         ninth = bool(re.fullmatch(r"\d.*|V\d\d\.?\d{0,2}|E\d{3}\.\d?|E9\d{2,3}", value))
     return "ICD9CM" if ninth else "ICD10CM"

@@ -1,9 +1,12 @@
 """Any source to a MEDS dataset, in a folder of the user's or in the cache."""
 
 import os
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
+
+from filelock import FileLock
 
 from catchfm import recipes, storage
 from catchfm.errors import UserError
@@ -18,11 +21,17 @@ _SIMULATOR_SETTINGS = {"patients", "seed", "simulator"}
 
 def convert(data: DataConfig, out: Path) -> Events:
     """Write the source's events to `out`, which appears only when it is whole."""
-    if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder: remove it, or set out to another folder.")
-    files = _inputs(data)
-    with storage.atomic(out.resolve(), folder=True) as partial:
-        _build(data, files, partial)
+    files, target = _inputs(data), out.resolve()
+    lock = target.with_name(f".{target.name}.lock")
+    with FileLock(lock, mode=0o600):
+        try:
+            if out.is_file() or (out.is_dir() and any(out.iterdir())):
+                raise UserError(f"{out} exists and is not an empty folder: remove it, or set out to another folder.")
+            with storage.atomic(target, folder=True) as partial:
+                _build(data, files, partial)
+        finally:
+            with suppress(OSError):
+                lock.unlink()
     return Events(out)
 
 
@@ -89,7 +98,8 @@ def _inputs(data: DataConfig) -> list[Path]:
         below = [Path(parent, name) for name in folders if not name.startswith((".", "__MACOSX"))]
         folders[:] = [path.name for path in below if path.resolve() != cache and not _is_output(path)]
         files += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
-    return sorted(files)
+    # A file that two links lead to is read once.
+    return sorted({file.resolve(): file for file in sorted(files, reverse=True)}.values())
 
 
 def _is_output(folder: Path) -> bool:

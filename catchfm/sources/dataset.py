@@ -17,7 +17,7 @@ from catchfm.progress import progress
 from catchfm.sources.account import Tally
 from catchfm.sources.cleaning import clean
 from catchfm.sources.codebook import NO_CODE, Codebook
-from catchfm.sources.codes import modality
+from catchfm.sources.codes import misshapen, modality
 from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, REGISTRY
 from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
 from catchfm.storage import write_json
@@ -108,8 +108,17 @@ class Dataset:
         pq.write_table(self._source_ids(subjects), self.metadata / "subject_ids.parquet")
         if self.splits is not None:
             pq.write_table(self.splits, self.metadata / "subject_splits.parquet")
-        if "diagnosis" not in codes["modality"].unique().to_pylist():
-            self.notes.append("No code is of a known diagnosis system: if the codes are bare, set data.system.")
+        modalities = Counter(codes["modality"].to_pylist())
+        if modalities["other"]:
+            advice = "" if modalities["diagnosis"] else " None is a diagnosis: if the codes are bare, set data.system."
+            self.notes.append(
+                f"{modalities['other']:,} of {len(codes):,} distinct codes have no known modality.{advice}"
+            )
+        if odd := sum(misshapen(self.codebook.codes[number]) for number in self._timed):
+            self.notes.append(
+                f"{odd:,} distinct ICD diagnoses do not have the shape of their revision, so they may miss an outcome: "
+                "where ICD-9 and ICD-10 are mixed, name the system ICD."
+            )
         end, shifted = self._calendar()
         info: dict[str, Any] = {
             "name": self.name,

@@ -30,7 +30,7 @@ _PLAIN = (
     rf"{_WEEKDAY}{_NAME}{_GAP}{_D}{_GAP}{_Y}",
     rf"{_Y}{_GAP}{_NAME}{_GAP}{_D}",
 )
-_PARTIAL = (rf"{_Y}(?:\.0)?", rf"{_Y}[-/]?{_M}")
+_PARTIAL = (rf"{_Y}(?:\.0)?", rf"{_Y}[-/]{_M}", rf"{_Y}(?P<month>\d\d)")
 _DAY_FIRST, _MONTH_FIRST = rf"{_D}{_GAP}{_M}{_GAP}{_Y}", rf"{_M}{_GAP}{_D}{_GAP}{_Y}"
 _PLACEHOLDER = r"^(0+|9{8}|0000-00-00.*|9999[-/]?12[-/]?31.*)$"
 _YEARS = 1800, 2999
@@ -62,7 +62,7 @@ class DateReader:
         only_day, only_month = (month_first == BAD) & (day_first != BAD), (day_first == BAD) & (month_first != BAD)
         if only_day.any() == only_month.any():
             return numeric[0]
-        self._patterns |= dict.fromkeys(numeric, [_DAY_FIRST if only_day.any() else _MONTH_FIRST])
+        self._patterns |= {name: [_DAY_FIRST if only_day.any() else _MONTH_FIRST] for name in numeric}
         return None
 
     def read(self, column: str, text: pa.Array, partial: bool) -> np.ndarray:

@@ -58,8 +58,8 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
         return "skip"
 
     names = [str(place) for place in range(len(header.names))]
-    wanted = sorted({names[place] for place in where.values()})
-    # The header is read as a row, since pyarrow cannot skip a line that has no line break or holds a quoted one.
+    types = {names[-1]: pa.binary()} | {names[place]: pa.string() for place in where.values()}
+    # The header is read as a row, since pyarrow cannot skip one that ends the file.
     options = {
         "read_options": pyarrow.csv.ReadOptions(
             column_names=names,
@@ -75,9 +75,7 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
             ignore_empty_lines=False,
             invalid_row_handler=irregular,
         ),
-        "convert_options": pyarrow.csv.ConvertOptions(
-            include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())
-        ),
+        "convert_options": pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
     }
     line = header.line
     with file.open() as stream:
@@ -87,6 +85,7 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
                 lines = lines[: len(batch)]
                 if not len(batch):
                     continue
+                _refuse_swallowed_rows(batch, lines, header, file)
                 columns = {column: batch[names[place]] for column, place in where.items()}
                 yield _without_headers(Block(columns, lines), header, where)
                 line = lines[-1] + 1
@@ -103,6 +102,19 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
                 f"{file} is not CSV from line {line:,} on: look for a quote that is never closed."
             ) from None
     yield Block({}, np.empty(0, int), len(blank))
+
+
+def _refuse_swallowed_rows(batch: pa.RecordBatch, lines: np.ndarray, header: Header, file: File) -> None:
+    """A quote that is not closed makes one value of the rows that follow it."""
+    field = rf"[^\n{header.separator}]*"
+    row = rf"\n(?:{field}[{header.separator}]){{{len(header.names) - 1}}}{field}(?:\n|$)"
+    for values in batch.columns:
+        if b"\n" in values.buffers()[2].to_pybytes():
+            # Notes may hold line breaks too, but not a line with every field and a year in it.
+            found = pc.and_(pc.match_substring_regex(values, row), pc.match_substring_regex(values, r"\n.*\d{4}"))
+            if found.true_count:
+                line = lines[pc.index(found, True).as_py()]
+                raise UserError(f"A quote on line {line:,} of {file} is not closed: correct that line.")
 
 
 def _without_headers(block: Block, header: Header, where: dict[str, int]) -> Block:

@@ -7,7 +7,7 @@ from catchfm.sources.tables.recipe import Codes, Recipe, Table
 # A canonical integer is its own subject_id. Any other text gets 63 bits of its MD5, the same in every extract.
 SUBJECT_ID = """
     CREATE MACRO _numbered(id) AS
-    CASE WHEN try_cast(id AS BIGINT)::VARCHAR = id THEN try_cast(id AS BIGINT) ELSE (md5_number_lower(id) >> 1)::BIGINT END
+    if(try_cast(id AS BIGINT)::VARCHAR = id, try_cast(id AS BIGINT), (md5_number_lower(id) >> 1)::BIGINT)
 """
 _ROLES = {"sex": "VARCHAR", "split": "VARCHAR"} | dict.fromkeys(
     ("birth", "death", "covered_from", "covered_to"), "TIMESTAMP"

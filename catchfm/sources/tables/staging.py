@@ -19,6 +19,7 @@ from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks
 from catchfm.sources.tables.recipe import Recipe, Table
 
+_PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
 _EMPTY = pa.array(["", ".", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "NaT", "<NA>"])
 
 
@@ -69,7 +70,7 @@ def as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_floating(values.type) or pa.types.is_decimal(values.type):
         with suppress(pa.ArrowInvalid):
             values = values.cast(pa.int64())
-    text = pc.utf8_trim_whitespace(values.cast(pa.string()))
+    text = pc.utf8_trim(values.cast(pa.string()), _PADDING)
     empty = pc.is_in(text, _EMPTY)
     return pc.if_else(empty, pa.scalar(None, pa.string()), text) if empty.true_count else text
 

@@ -1,0 +1,73 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from catchfm.errors import UserError
+from catchfm.sources.config import DataConfig
+from catchfm.sources.convert import convert, load_events
+from tests.sources.reading import listed, write
+
+
+@pytest.fixture
+def data(tmp_path):
+    write(tmp_path, {"a.csv": "subject_id,time,code\n1,2010-01-01,1629\n"})
+    return DataConfig(source="table", path=str(tmp_path), cache=str(tmp_path / "cache"))
+
+
+def in_new_process(data, before="", after=""):
+    script = f"""
+import os, sys
+from catchfm.sources.config import *
+from catchfm.sources.convert import *
+{before}
+load_events({data!r})
+{after}
+"""
+    return subprocess.run([sys.executable, "-c", script], capture_output=True).returncode
+
+
+def test_the_cache_follows_the_input_and_the_settings_that_matter(data, tmp_path):
+    first = load_events(data)
+    assert load_events(replace(data, end="2010-06-30", memory_gb=1, seed=5)) == first
+    assert in_new_process(data, after="sys.exit('duckdb' in sys.modules)") == 0
+    assert listed(load_events(replace(data, system="ICD9CM"))) == {"1": ["2010-01-01 ICD9CM/162.9"]}
+    write(tmp_path, {"a.csv": "subject_id,time,code\n1,2010-01-01,1570\n"})
+    assert listed(load_events(data)) == {"1": ["2010-01-01 1570"]}
+
+
+def test_a_killed_conversion_is_redone_once_by_concurrent_callers(data, tmp_path):
+    assert in_new_process(data, before="Dataset.finish = lambda self: os._exit(9)") == 9
+    assert not list((tmp_path / "cache").glob("events-*"))
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(load_events, [data, data])
+    assert first == second and listed(first) == {"1": ["2010-01-01 1629"]}
+    assert not list((tmp_path / "cache").glob("*.partial"))
+    assert os.name == "nt" or first.path.stat().st_mode & 0o077 == 0
+
+
+def test_convert_never_replaces_what_is_there(data, tmp_path):
+    with pytest.raises(UserError, match="not an empty folder"):
+        convert(data, tmp_path)
+    assert (tmp_path / "a.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"path": None}, "needs data.path"),
+        ({"path": "nowhere"}, "does not exist"),
+        ({"source": "simulated"}, "name the source"),
+        ({"source": "nhrid"}, "Did you mean 'nhird'"),
+        ({"columns": {"subject": "ID"}}, "Did you mean 'subject_id'"),
+        ({"encoding": "big-five"}, "not an encoding"),
+        ({"atc_table": "nowhere.csv"}, "cannot be opened"),
+        ({"outcomes_from": "spring"}, "must be a date"),
+    ],
+)
+def test_a_wrong_setting_is_named(data, change, message):
+    with pytest.raises(UserError, match=message):
+        load_events(replace(data, **change))
