@@ -1,5 +1,6 @@
 """The report's charts, as SVG text."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from io import StringIO
@@ -170,5 +171,7 @@ def _chart(axes: Axes, title: str, caption: str, legend: _Corner = "upper right"
     if named:
         axes.legend(named, [str(line.get_label()) for line in named], loc=legend)
     text = StringIO()
-    axes.figure.canvas.print_figure(text, format="svg", metadata={"Date": None, "Creator": None})
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text, in its own fonts
+        axes.figure.canvas.print_figure(text, format="svg", metadata={"Date": None, "Creator": None})
     return Chart(title, caption, text.getvalue())

@@ -15,7 +15,7 @@ from catchfm.evaluation.evidence import Evidence, Risks
 from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.wording import SERIES
 
-_LIBRARIES = ("catchfm", "torch", "lightning", "numpy", "pyarrow")
+_LIBRARIES = ("torch", "lightning", "numpy", "pyarrow")
 
 
 def write_report(

@@ -44,8 +44,8 @@ _SMALL_WHEN_RARE = ("auprc", "ppv", "ppv_at_prevalence", "prevalence", "brier")
 def number(value: float | None, metric: str, sign: str = "") -> str:
     if value is None:
         return NOT_COMPUTABLE
-    _, digits, kind = METRICS[metric][1]
-    decimals = int(digits)
+    spec = METRICS[metric][1]
+    decimals, kind = int(spec[1:-1]), spec[-1]
     if value and not sign and metric in _SMALL_WHEN_RARE:
         decimals = max(decimals, 1 - floor(log10(abs(value) * (100 if kind == "%" else 1))))
     return format(value, f"{sign}z,.{decimals}{kind}")
