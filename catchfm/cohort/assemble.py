@@ -11,7 +11,7 @@ from catchfm.cohort.giveaways import measure_giveaways
 from catchfm.cohort.people import summarise_people
 from catchfm.cohort.population import select_population
 from catchfm.cohort.shortcuts import find_shortcuts
-from catchfm.cohort.splits import assign_splits
+from catchfm.cohort.splits import assign_splits, write_splits
 from catchfm.cohort.study import Study, open_study
 from catchfm.cohort.supplied import select_labelled
 from catchfm.cohort.tasks import resolved
@@ -44,7 +44,7 @@ def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder:
             selection = select_population(study, "cohort", with_train=True)
         study.write(f"FROM cohort {_IN_ORDER}", folder / "rows.parquet")
         study.write(f"FROM in_gap {_IN_ORDER}", folder / "in_gap.parquet")
-        study.write("SELECT subject_id, split, id_hash FROM splits ORDER BY subject_id", folder / "splits.parquet")
+        write_splits(study, folder)
         write_json(folder / "audit.json", _audit(study) | selection)
 
 

@@ -38,12 +38,12 @@ def load_splits(events: Events, data: DataConfig, config: CohortConfig) -> tuple
     """What `Cohort.splits` and `Cohort.pretrain_split` give, with no cohort built."""
 
     def build(folder: Path) -> None:
-        from catchfm.cohort.splits import assign_splits
+        from catchfm.cohort.splits import assign_splits, write_splits
         from catchfm.cohort.study import open_study
 
         with open_study(events, data, config, folder) as study:
             assign_splits(study)
-            study.write("SELECT subject_id, split, id_hash FROM splits ORDER BY subject_id", folder / "splits.parquet")
+            write_splits(study, folder)
 
     path = _cached(events, data, "splits", [config.split_fractions, config.pretrain_fraction], build)
     return pq.ParquetFile(path / "splits.parquet").read(), config.pretrain_split

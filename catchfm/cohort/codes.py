@@ -111,7 +111,7 @@ def _parse(code: str) -> list[dict[str, Any]]:
     wildcard = system == "ICD9CM" and "X" in low
     if wildcard or not (low + high).isalnum() or len(low) != len(high) or low > high:
         raise UserError(
-            f"The task's code {code} must be the start of a code, such as ICD9CM/162, or a range such as ICD9CM/140-208."
+            f"The task's code {code} must be the start of a code, as in ICD9CM/162, or a range, as in ICD9CM/140-208."
         )
     spellings = [system, *(name for name, same in _SYSTEMS.items() if same == system)]
     return [{"system": name, "prefix": True, "low": low, "high": high} for name in spellings]

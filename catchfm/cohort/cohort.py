@@ -36,7 +36,7 @@ class Cohort:
 
     def in_gap(self) -> pa.Table:
         """The held-out rows that the population lacks because the diagnosis fell inside the gap."""
-        return pq.ParquetFile(self.path / "in_gap.parquet").read()
+        return _read_split(self.path / "in_gap.parquet", "held_out")
 
     def splits(self) -> pa.Table:
         """Every patient's subject_id, split and id_hash. The split is null if the dataset's own splits omit them."""
@@ -64,7 +64,7 @@ class Cohort:
         if not audit["patients_with_outcome"]:
             return "no patient has the outcome, so check cohort.task, cohort.confirm and how the codes are spelt"
         steps = part["attrition"]
-        emptied = next((step["step"] for step in steps if not step["rows"]), None)
+        emptied = next((step["step"] for step in steps[1:] if not step["rows"]), None)
         cause = f"no row is left at the step '{emptied}', so " if emptied else ""
         matching = "widen the cohort.match_* tolerances, " if part.get("unmatched_cases") else ""
         return (
@@ -79,4 +79,6 @@ def _read_split(file: Path, split: str) -> pa.Table:
         raise ValueError(f"Rows have the splits {SPLITS}, not {split!r}.")
     parquet = pq.ParquetFile(file)
     batches = [batch.filter(pc.equal(batch["split"], split)) for batch in parquet.iter_batches()]
-    return pa.Table.from_batches(batches, parquet.schema_arrow).combine_chunks()
+    # DuckDB marks the columns in which it saw no null, and tables that differ so cannot be concatenated.
+    schema = pa.schema([column.with_nullable(True) for column in parquet.schema_arrow])
+    return pa.Table.from_batches(batches, parquet.schema_arrow).cast(schema).combine_chunks()

@@ -7,18 +7,33 @@ from catchfm.cohort.study import Study
 
 class Rule(NamedTuple):
     step: str  # who is left, for the attrition table
-    condition: str  # SQL on the columns of `describe`; null fails
+    condition: str  # SQL on the columns of `_DESCRIBED`; null fails
     reason: str = ""  # who is not, for scoring
 
 
 # Months count as 31 days, so that the age is a whole number exactly on a birthday.
-AGE = "year(t) - year(birth) + (31 * (month(t) - month(birth)) + day(t) - day(birth)) / 372"
+_AGE = "year(t) - year(birth) + (31 * (month(t) - month(birth)) + day(t) - day(birth)) / 372"
 
 IN_A_SPLIT = Rule("In train, tuning or held_out", "split IN ('train', 'tuning', 'held_out')")
 
 FEATURES = """
     last_day, age, sex, visits::INTEGER AS visits, greatest(t - first_record, 0)::INTEGER AS history_days,
     coalesce(first_malignancy <= last_day, false) AS prior_cancer
+"""
+_WINDOWS = """
+    SELECT DISTINCT subject_id, last_day, (last_day - to_months($history_months))::DATE AS opens FROM candidates
+"""
+_DESCRIBED = f"""
+    WITH counted AS (
+        SELECT subject_id, last_day, count(*) AS visits
+        FROM visits JOIN windows USING (subject_id) WHERE day > opens AND day <= last_day GROUP BY ALL
+    )
+    SELECT candidates.*, people.* EXCLUDE (subject_id, source_id, id_hash), {_AGE} AS age, covered_from, covered_to,
+           coalesce(counted.visits, 0) AS visits
+    FROM candidates
+    JOIN people USING (subject_id)
+    LEFT JOIN counted USING (subject_id, last_day)
+    LEFT JOIN cover ON cover.subject_id = candidates.subject_id AND t BETWEEN covered_from AND covered_to
 """
 
 
@@ -50,34 +65,19 @@ def eligibility(study: Study) -> list[Rule]:
     return rules
 
 
-def describe(candidates: str) -> str:
-    """SQL that adds the person, their age, cover and visit count to candidates (subject_id, t, last_day, ...)."""
-    return f"""
-        WITH candidates AS ({candidates}), windows AS (
-            SELECT DISTINCT subject_id, last_day, (last_day - to_months($history_months))::DATE AS opens FROM candidates
-        ), counted AS (
-            SELECT subject_id, last_day, count(*) AS visits
-            FROM visits JOIN windows USING (subject_id) WHERE day > opens AND day <= last_day GROUP BY ALL
-        )
-        SELECT candidates.*, people.* EXCLUDE (subject_id), {AGE} AS age, covered_from, covered_to,
-               coalesce(counted.visits, 0) AS visits
-        FROM candidates
-        JOIN people USING (subject_id)
-        LEFT JOIN counted USING (subject_id, last_day)
-        LEFT JOIN cover ON cover.subject_id = candidates.subject_id AND t BETWEEN covered_from AND covered_to
-    """
-
-
 def judge(study: Study, table: str, candidates: str, rules: list[Rule], **values: object) -> None:
-    """Create a table of described candidates, with how many rules each `passed` before it failed one."""
+    """Create a table of the candidates (subject_id, t, last_day, ...), described, and how many rules each `passed`."""
+    # Stored first, as DuckDB otherwise misjudges their number and hashes every visit instead.
+    study.create("candidates", candidates, **values)
+    study.create("windows", _WINDOWS)
     failures = " ".join(f"WHEN ({rule.condition}) IS NOT true THEN {index}" for index, rule in enumerate(rules))
     study.create(
         table,
         f"""SELECT *, passed = {len(rules)} AS kept FROM (
                 SELECT *, (CASE {failures} ELSE {len(rules)} END)::TINYINT AS passed
-                FROM ({describe(candidates)}) AS described)""",
-        **values,
+                FROM ({_DESCRIBED}) AS described)""",
     )
+    study.run("DROP TABLE candidates; DROP TABLE windows")
 
 
 def attrition(study: Study, table: str, rules: list[Rule]) -> list[dict[str, Any]]:

@@ -21,7 +21,8 @@ _WORK_UP = f"""
 _INDEX_DATE = "SELECT boolean_value, -epoch(index_date) AS score FROM cohort WHERE split <> 'held_out'"
 _AUROC = """
     WITH ties AS (
-        SELECT score, count(*) FILTER (WHERE boolean_value) AS cases, count(*) - cases AS controls FROM ({}) GROUP BY score
+        SELECT score, count(*) FILTER (WHERE boolean_value) AS cases, count(*) - cases AS controls
+        FROM ({}) GROUP BY score
     ), ordered AS (
         SELECT *, sum(controls) OVER (ORDER BY score) - controls / 2 AS beaten FROM ties
     )

@@ -17,31 +17,35 @@ _DRAWS_PER_CONTROL = 400
 _MIN_DRAWS = 4000
 _WIDENING = {"match_age_years": 2, "match_visit_days": 30, "match_history_months": 12, "match_lifetime_months": 12}
 
-# One number that sorts by sex, then birth. Unknown ages lie together, further from known ones than any tolerance.
-_PLACE = (
-    "(CASE sex WHEN 'F' THEN 1 WHEN 'M' THEN 2 ELSE 3 END) * 100000000 + coalesce({day} - DATE '0001-01-01', 9000000)"
-)
-_LINE = f"""
-    SELECT *, row_number() OVER (ORDER BY place, id_hash, subject_id) - 1 AS position
-    FROM (
-        SELECT subject_id, id_hash, first_record, last_record, diagnosed, death,
-               list_position(['train', 'tuning', 'held_out'], split) * 1000000000::BIGINT
-                   + {_PLACE.format(day="birth")} AS place
-        FROM people WHERE first_record IS NOT NULL AND ({{may_be_control}})
-    ) WHERE place IS NOT NULL
+# One number that sorts by split, sex and birth. Unknown ages lie together, beyond any tolerance from known ones.
+_PLACE = """
+    CREATE MACRO place_of(split, sex, birth) AS
+        list_position(['train', 'tuning', 'held_out'], split) * 1000000000::BIGINT
+        + (CASE sex WHEN 'F' THEN 1 WHEN 'M' THEN 2 ELSE 3 END) * 100000000
+        + coalesce(birth::DATE - DATE '0001-01-01', 9000000)
+"""
+_LINE = """
+    SELECT subject_id, first_record, last_record, diagnosed, death, place_of(split, sex, birth) AS place,
+           row_number() OVER (ORDER BY place, id_hash, subject_id) - 1 AS position
+    FROM people WHERE place IS NOT NULL AND first_record IS NOT NULL AND ({may_be_control})
 """
 # Age is in whole years at t.
-_STRETCHES = f"""
-    SELECT match_id, list_position(['train', 'tuning', 'held_out'], split) * 1000000000::BIGINT AS base,
-           floor(age)::INTEGER AS years, coalesce($match_age_years, 200) AS slack,
-           base + if($controls = 'random', 0, {_PLACE.format(day="((t - to_years(years + slack + 1))::DATE + 1)")}) AS low,
-           base + if($controls = 'random', 999999999, {_PLACE.format(day="(t - to_years(years - slack))::DATE")}) AS high
-    FROM cases ANTI JOIN (FROM matched WHERE NOT is_case) USING (match_id) ORDER BY match_id
+_STRETCHES = """
+    WITH alone AS (
+        SELECT *, floor(age)::INTEGER AS years, coalesce($match_age_years, 200) AS slack, $controls = 'random' AS anyone
+        FROM cases ANTI JOIN (FROM matched WHERE NOT is_case) USING (match_id)
+    )
+    SELECT match_id,
+           if(anyone, place_of(split, 'F', DATE '0001-01-01'),
+              place_of(split, sex, (t - to_years(years + slack + 1))::DATE + 1)) AS low,
+           if(anyone, place_of(split, NULL, NULL), place_of(split, sex, t - to_years(years - slack))) AS high
+    FROM alone ORDER BY match_id
 """
 _DRAWN = """
     WITH short AS (
         SELECT * FROM walks JOIN cases USING (match_id)
-        WHERE size > $start AND match_id IN (FROM matched SELECT match_id GROUP BY ALL HAVING count(*) <= $controls_per_case)
+        WHERE size > $start
+          AND match_id IN (FROM matched SELECT match_id GROUP BY ALL HAVING count(*) <= $controls_per_case)
     ), draws AS (
         SELECT *, first + (shift + draw * stride) % size AS position
         FROM (SELECT *, unnest(range($start, least($stop, size))) AS draw FROM short)
@@ -63,7 +67,7 @@ _TAKE = """
     INSERT INTO matched BY NAME
     WITH free AS (
         SELECT *, row_number() OVER (PARTITION BY match_id ORDER BY draw) AS choice
-        FROM (FROM drawn WHERE kept) ANTI JOIN {taken} USING ({once})
+        FROM (FROM drawn WHERE kept) ANTI JOIN matched USING ({once})
     ), won AS (
         FROM free QUALIFY row_number() OVER (PARTITION BY {once} ORDER BY choice, draw, match_id) = 1
     )
@@ -76,10 +80,9 @@ _TAKE = """
 def match_controls(study: Study, rules: list[Rule], may_be_control: str) -> int:
     """Create `matched` from the cases in `indexed`, and return how many of them needed wider tolerances."""
     config = study.config
+    study.run(_PLACE)
     study.create("line", _LINE.format(may_be_control=may_be_control))
-    study.create(
-        "matched", "SELECT *, row_number() OVER (ORDER BY id_hash, subject_id) AS match_id FROM indexed WHERE kept"
-    )
+    study.create("matched", "SELECT *, row_number() OVER (ORDER BY subject_id) AS match_id FROM indexed WHERE kept")
     study.create("cases", "SELECT match_id, split, sex, age, index_date, t, first_record, last_record FROM matched")
     places = study.table("SELECT place FROM line ORDER BY position")["place"].to_numpy()
     random = np.random.default_rng(config.seed)
@@ -124,5 +127,5 @@ def _walk(study: Study, rules: list[Rule], places: np.ndarray, random: np.random
         )
         if study.value("SELECT count(*) FROM draws_passed"):
             judge(study, "drawn", "FROM draws_passed", rules)
-            study.run(_TAKE.format(once=once, taken="matched"))
+            study.run(_TAKE.format(once=once))
         start = stop

@@ -40,7 +40,7 @@ _PEOPLE = f"""
            CASE WHEN $confirm = 'none'
                   OR ($confirm IN ('second_code', 'either') AND repeated)
                   OR ($confirm IN ('registry', 'either') AND registered) THEN first_code END AS diagnosed
-    FROM everyone
+    FROM {{everyone}}
     LEFT JOIN records USING (subject_id) LEFT JOIN facts USING (subject_id) LEFT JOIN diseases USING (subject_id)
 """
 
@@ -51,7 +51,15 @@ def summarise_people(study: Study, everyone: str, until: date | None) -> None:
     `first_target` is any mention of the outcome. `diagnosed` is the day of the first code, if the case is confirmed.
     """
     classify_codes(study)
-    study.create("days", _DAYS)
+    _reduce_to_days(study)
     study.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
     study.create("cover", _COVER)
-    study.create("people", f"WITH everyone AS (FROM {everyone}) FROM ({_PEOPLE})", until=until or date.max)
+    study.create("people", _PEOPLE.format(everyone=everyone), until=until or date.max)
+
+
+def _reduce_to_days(study: Study) -> None:
+    """A few files at a time: no patient spans two, and small hash tables keep the time linear and the memory flat."""
+    study.run("CREATE TABLE days (subject_id BIGINT, day DATE, kind SMALLINT)")
+    files, step = study.event_files, 2 * study.value("SELECT current_setting('threads')")
+    for start in range(0, len(files), step):
+        study.run(f"INSERT INTO days {_DAYS}", event_files=files[start : start + step])

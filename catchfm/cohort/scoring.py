@@ -37,7 +37,7 @@ def eligible_rows(
         judge(study, "judged", candidates, rules, day=day)
         rows = study.table(
             f"""SELECT subject_id, t::TIMESTAMP AS prediction_time, {FEATURES}, source_id
-                FROM judged WHERE kept ORDER BY subject_id"""
+                FROM judged JOIN patients USING (subject_id) WHERE kept ORDER BY subject_id"""
         )
         failed = study.run("SELECT passed, count(*) FROM judged WHERE NOT kept GROUP BY ALL ORDER BY ALL").fetchall()
         first = study.value("SELECT min(day) FROM visits")

@@ -11,7 +11,8 @@ import yaml
 
 from catchfm.cohort.study import EVENTS, Study
 
-_SAMPLED_CASES, _SAMPLED_CONTROLS = 600, 1200
+# Twice as many controls are sampled. A population's rules cannot favour a class, so it gets the quicker look.
+_SAMPLED_CASES, _SAMPLED_POPULATION_CASES = 5000, 600
 _FALSE_ALARM = 1e-3  # the chance of any false finding, at each level
 
 _AUDITED = """
@@ -25,8 +26,8 @@ _SAMPLE = f"""
         SELECT subject_id, bool_or(boolean_value) AS boolean_value, any_value(id_hash) % 4294967291 AS lot
         FROM cohort JOIN splits USING (subject_id, split) WHERE split <> 'held_out' GROUP BY subject_id
     ), chosen AS (
-        (FROM ranked WHERE boolean_value ORDER BY lot, subject_id LIMIT {_SAMPLED_CASES})
-        UNION ALL (FROM ranked WHERE NOT boolean_value ORDER BY lot, subject_id LIMIT {_SAMPLED_CONTROLS})
+        (FROM ranked WHERE boolean_value ORDER BY lot, subject_id LIMIT $cases)
+        UNION ALL (FROM ranked WHERE NOT boolean_value ORDER BY lot, subject_id LIMIT 2 * $cases)
     )
     SELECT *, concat(sex, floor(age / 10)) AS stratum FROM ({_AUDITED}) JOIN chosen USING (subject_id, boolean_value)
     QUALIFY row_number() OVER (PARTITION BY subject_id ORDER BY md5(concat(lot, prediction_time))) = 1
@@ -53,7 +54,8 @@ _SUSPECTS = f"""
     WITH carriers AS (
         SELECT DISTINCT level, name, subject_id FROM seen JOIN code_groups USING (code)
     ), counts AS (
-        SELECT level, name, stratum, boolean_value, count(*) AS k FROM carriers JOIN sample USING (subject_id) GROUP BY ALL
+        SELECT level, name, stratum, boolean_value, count(*) AS k
+        FROM carriers JOIN sample USING (subject_id) GROUP BY ALL
     ), strata AS (
         SELECT stratum, boolean_value, count(*) AS class, sum(count(*)) OVER (PARTITION BY stratum) AS everyone
         FROM sample GROUP BY stratum, boolean_value
@@ -62,7 +64,8 @@ _SUSPECTS = f"""
                sum(lgamma(class + 1) - lgamma(class - k + 1) - lgamma(everyone + 1) + lgamma(everyone - k + 1)) AS log_p
         FROM counts JOIN strata USING (stratum, boolean_value) GROUP BY level, name
     )
-    SELECT level, name FROM tested QUALIFY one_sided AND log_p + ln(2 * count(*) OVER (PARTITION BY level)) < ln({_FALSE_ALARM})
+    SELECT level, name FROM tested
+    QUALIFY one_sided AND log_p + ln(2 * count(*) OVER (PARTITION BY level)) < ln({_FALSE_ALARM})
 """
 _CARRIED = f"""
     SELECT DISTINCT level, name, subject_id, prediction_time, boolean_value
@@ -90,7 +93,8 @@ _MARKED = """
 
 def find_shortcuts(study: Study) -> tuple[list[dict[str, Any]], dict[bool, float]]:
     """The 50 commonest shortcuts, and the share of each class's rows with any. It leaves `sample` and `seen`."""
-    study.create("sample", _SAMPLE)
+    designed = study.config.case_control or study.config.labels
+    study.create("sample", _SAMPLE, cases=_SAMPLED_CASES if designed else _SAMPLED_POPULATION_CASES)
     study.create("seen", _SEEN)
     study.connection.register("chapters", _chapters())
     study.create("code_groups", _GROUPS)

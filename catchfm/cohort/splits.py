@@ -1,14 +1,13 @@
 """Puts each patient in one split."""
 
 from itertools import accumulate
+from pathlib import Path
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.cohort.study import Study
-from catchfm.errors import UserError
 
-# The splits lie in this order along the hash, so with 80% set aside nobody outside `pretrain` is in the default `train`.
+# In this order along the hash, 80% set aside for pretraining takes in all of the default `train` and `tuning`.
 _BY_HASH = """
     SELECT *, CASE WHEN id_hash / pow(2, 64) < $bounds[1] THEN 'pretrain'
                    WHEN id_hash / pow(2, 64) < $bounds[2] THEN 'train'
@@ -21,7 +20,7 @@ _AS_SUPPLIED = """
     SELECT patients.*,
            CASE WHEN split = 'train' AND id_hash % 4294967296 / pow(2, 32) < $pretrain_fraction THEN 'pretrain'
                 WHEN split IN ('train', 'tuning', 'held_out') THEN split END AS split
-    FROM patients LEFT JOIN (SELECT DISTINCT subject_id, split FROM supplied) USING (subject_id)
+    FROM patients LEFT JOIN supplied USING (subject_id)
 """
 
 
@@ -37,7 +36,7 @@ def assign_splits(study: Study) -> None:
     """Create `splits`: the patients with their split, which is null if the dataset's own splits omit them."""
     list_patients(study)
     if file := study.events.splits_file:
-        _supply(study, pq.ParquetFile(file).read())
+        study.connection.register("supplied", pq.ParquetFile(file).read())
         study.create("splits", _AS_SUPPLIED)
     else:
         aside = study.config.pretrain_fraction
@@ -45,11 +44,5 @@ def assign_splits(study: Study) -> None:
         study.create("splits", _BY_HASH, bounds=[aside + (1 - aside) * share for share in shares])
 
 
-def _supply(study: Study, splits: pa.Table) -> None:
-    study.connection.register("supplied", splits)
-    overlap = study.value(
-        """SELECT count(*) FROM (
-               SELECT subject_id FROM supplied GROUP BY subject_id HAVING count(DISTINCT coalesce(split, '')) > 1)"""
-    )
-    if overlap:
-        raise UserError(f"subject_splits.parquet puts {overlap:,} patients in more than one split: give each one.")
+def write_splits(study: Study, folder: Path) -> None:
+    study.write("SELECT subject_id, split, id_hash FROM splits ORDER BY subject_id", folder / "splits.parquet")

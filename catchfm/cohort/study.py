@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +31,17 @@ class Study:
     config: CohortConfig
     end: date | None  # None where each patient's dates are shifted, and follow-up is their own
 
+    @cached_property
+    def event_files(self) -> list[str]:
+        return [glob.escape(str(file)) for file in self.events.files]
+
     def run(self, sql: str, **values: object) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(sql, self._bind(sql, values))
 
     def _bind(self, sql: str, values: dict[str, object]) -> dict[str, object]:
         known = {
             **asdict(self.config),
-            "event_files": [glob.escape(str(file)) for file in self.events.files],
+            "event_files": self.event_files,
             "end": self.end or date.max,
             "outcomes_from": date.fromisoformat(self.events.info.get("outcomes_from") or "0001-01-01"),
             **values,

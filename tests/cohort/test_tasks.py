@@ -1,0 +1,94 @@
+import pytest
+
+from catchfm.cohort.config import CohortConfig
+from catchfm.cohort.tasks import read_task
+from catchfm.errors import UserError
+from tests.cohort.clinic import Clinic, person
+
+CASES = {
+    "lung": "ICD9CM/162 ICD9CM/162.9 ICD10CM/C33 ICD10CM/C34.10 ICD10/C34.1 SNOMED/254637007 SNOMED/1",
+    "liver": "ICD9CM/155.0 ICD10CM/C22.0",
+    "pancreatic": "ICD9CM/157.0 ICD10CM/C25.9 SNOMED/372003004 SNOMED/2",
+    "heart_attack": "ICD9CM/410.71 ICD10CM/I21.4 ICD10CM/I22.0 SNOMED/22298006",
+    "stroke": "ICD9CM/433.11 ICD9CM/434.91 ICD10CM/I63.9 SNOMED/230690007",
+}
+NEAR_MISSES = """ICD9Proc/15.5 ICD9Proc/16.2 ICD9CM/015.70 ICD9CM/433.10 ICD9CM/434.90 ICD9CM/436 ICD9CM/412
+    ICD9CM/197.0 ICD10PCS/C2201ZZ SNOMED/222980061 SNOMED/162573006 SNOMED/3 NHIORDER/162"""
+PARENTS = {
+    "SNOMED/1": ["SNOMED/93880001"],
+    "SNOMED/2": ["ICD10CM/C25.0"],
+    "SNOMED/3": ["SNOMED/363358000", "SNOMED/94391008"],
+    "ICD9CM/436": ["SNOMED/230690007"],
+    "SNOMED/4": ["SNOMED/363346000"],
+    "SNOMED/5": ["SNOMED/363346000", "ICD10CM/C44.91"],
+}
+
+
+@pytest.fixture(scope="module")
+def diagnosed(tmp_path_factory):
+    codes = " ".join([*CASES.values(), NEAR_MISSES]).split()
+    patients = {code: person(f"2010-06-01 {code}") for code in codes}
+    return Clinic(tmp_path_factory.mktemp("tasks"), patients, parents=PARENTS)
+
+
+def cases_of(clinic, task):
+    return {name for name, label in clinic.labels(task=str(task)).items() if label}
+
+
+@pytest.mark.parametrize("task", CASES)
+def test_only_a_tasks_own_codes_make_a_case(diagnosed, task):
+    assert cases_of(diagnosed, task) == set(CASES[task].split())
+
+
+def test_what_counts_as_a_malignancy(tmp_path):
+    malignant = """ICD9CM/140.0 ICD9CM/208.91 ICD9CM/209.00 ICD9CM/209.36 ICD9CM/209.70 ICD9CM/V10.3 ICD10CM/C7A.00
+        ICD10CM/C4A.0 ICD10/C50.9 ICD10CM/Z85.3 SNOMED/4 SNOMED/363406005 SNOMED/372003004""".split()  # noqa: SIM905
+    others = """ICD9CM/139.8 ICD9CM/173.31 ICD9CM/209.40 ICD9CM/209.69 ICD9CM/210.0 ICD9CM/233.0 ICD9CM/V16.1
+        ICD10CM/C44.91 ICD10CM/D05.10 ICD10PCS/C2201ZZ ATC/C09AA02 SNOMED/5""".split()  # noqa: SIM905
+    clinic = Clinic(tmp_path, {code: person(f"2007-06-01 {code}") for code in malignant + others}, parents=PARENTS)
+    assert set(clinic.labels()) == set(others)
+
+
+def test_a_users_task_is_read_again_when_edited(diagnosed, tmp_path):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text("cancer: false\ncodes: [icd9cm/433-434]\nexcept: [ICD9CM/43311]")
+    assert cases_of(diagnosed, recipe) == {"ICD9CM/433.10", "ICD9CM/434.90", "ICD9CM/434.91"}
+    recipe.write_text('cancer: false\ncodes: [NHIORDER/162, "X/\'; DROP TABLE codes"]')
+    assert cases_of(diagnosed, recipe) == {"NHIORDER/162"}
+    for pattern in ("433.x1", "433*", "434-433", "43-434"):
+        recipe.write_text(f"cancer: false\ncodes: [ICD9CM/{pattern}]")
+        with pytest.raises(UserError, match="start of a code"):
+            cases_of(diagnosed, recipe)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cancer: true\ncodes: [162]", "SYSTEM/code"),
+        ("cancer: true\ncodes: ICD9CM/162", "a list"),
+        ("cancer: true", "`codes`"),
+        ("codes: [ICD9CM/162]", "cancer: true"),
+        ("cancer: true\ncode: [ICD9CM/162]", "Did you mean 'codes'"),
+    ],
+)
+def test_a_faulty_task_is_refused(tmp_path, text, message):
+    (tmp_path / "task.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_task(str(tmp_path / "task.yaml"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"gap_months": -1},
+        {"horizon_months": 0},
+        {"confirm": "yes"},
+        {"split_fractions": [60, 20, 20]},
+        {"pretrain_fraction": 1},
+        {"labels": "labels.parquet", "sampling": "matched"},
+        {"controls_never": "neoplasm"},
+    ],
+)
+def test_a_faulty_setting_is_named(settings):
+    with pytest.raises(UserError, match=next(iter(settings))):
+        CohortConfig(**settings)
