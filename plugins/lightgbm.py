@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from catchfm.data.samples import Samples
+from catchfm.errors import UserError, require_at_least
 from catchfm.training.counting import CountPlugin
 
 _PARAMETERS = {
@@ -32,16 +33,23 @@ class LightGBM(CountPlugin):
         patience: int = 50
         parameters: dict[str, Any] = field(default_factory=lambda: dict(_PARAMETERS))  # LightGBM's own
 
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            require_at_least(self, 1, "rounds", "patience")
+
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
         repeatable = {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1}
         data = lightgbm.Dataset(self.counts(train), train.labels)
-        self.booster = lightgbm.train(
-            {**repeatable, "num_threads": torch.get_num_threads(), **self.config.parameters},
-            data,
-            self.config.rounds,
-            valid_sets=[data.create_valid(self.counts(tuning), tuning.labels)],
-            callbacks=[lightgbm.early_stopping(self.config.patience, verbose=False)],
-        )
+        try:
+            self.booster = lightgbm.train(
+                {**repeatable, "num_threads": torch.get_num_threads(), **self.config.parameters},
+                data,
+                self.config.rounds,
+                valid_sets=[data.create_valid(self.counts(tuning), tuning.labels)],
+                callbacks=[lightgbm.early_stopping(self.config.patience, verbose=False)],
+            )
+        except (lightgbm.basic.LightGBMError, ValueError, TypeError) as error:
+            raise UserError(f"LightGBM refuses model.parameters: {str(error).splitlines()[0]}") from None
 
     def log_odds(self, inputs: Any) -> np.ndarray:
         return np.asarray(self.booster.predict(inputs, raw_score=True))

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from catchfm.data.samples import Samples
 from catchfm.data.views.grid import DAYS_A_MONTH, NO_CODE, GridView
-from catchfm.errors import require_at_least
-from catchfm.training.counting import signed_log_likelihood_ratio
+from catchfm.errors import UserError, require_at_least
 from catchfm.training.gradient import GradientPlugin
+from catchfm.training.selection import code_ratios
 
 MODALITIES = {"diagnoses": ["diagnosis"], "medications": ["medication"], "orders": ["order", "procedure", "other"]}
 
@@ -55,6 +55,8 @@ class Lumic(GradientPlugin):
         def __post_init__(self) -> None:
             require_at_least(self, 4, "codes", "months")
             require_at_least(self, 1, "hidden")
+            if not 0 <= self.dropout < 1:
+                raise UserError(f"dropout must be at least 0 and under 1, not {self.dropout}.")
 
     defaults: ClassVar = {
         "train": {"batch_size": 128, "epochs": 30, "learning_rate": 5e-4, "weight_decay": 0.1, "warmup": 0.02}
@@ -62,15 +64,7 @@ class Lumic(GradientPlugin):
     scoring_batch_size = 256
 
     def select_features(self, train: Samples) -> dict[str, Any]:
-        size, row = len(self.vocabulary), 0
-        have = np.zeros(2 * size, np.int64)
-        for histories in train.batches():
-            seen = histories.days_before < self.config.months * DAYS_A_MONTH
-            pairs = np.sort(histories.sample[seen] * size + histories.codes[seen])
-            sample, code = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], size)
-            have += np.bincount(train.labels[row + sample] * size + code, minlength=2 * size)
-            row += len(histories)
-        ratio = signed_log_likelihood_ratio(have.reshape(2, size), np.bincount(train.labels, minlength=2))
+        (ratio,) = code_ratios(train, len(self.vocabulary), [self.config.months * DAYS_A_MONTH])
         channels = []
         for modalities in MODALITIES.values():
             for side in (ratio, -ratio):

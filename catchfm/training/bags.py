@@ -1,30 +1,39 @@
 """The base of networks that read visits, or periods, as bags of codes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
+from catchfm.data.samples import Samples
 from catchfm.data.views.tokens import FIRST_CODE
 from catchfm.data.views.visits import Visits
-from catchfm.errors import UserError
+from catchfm.errors import UserError, require_at_least
 from catchfm.training.gradient import GradientPlugin
+from catchfm.training.selection import code_ratios
 
 
 class Bags(nn.EmbeddingBag):
-    """The sum of each visit's embeddings. Training drops whole codes, so that no rare one can carry a case."""
+    """The sum of each bag's embeddings. Codes that are not chosen share one, and training drops codes at random."""
 
-    def __init__(self, ids: int, width: int, code_dropout: float) -> None:
-        super().__init__(ids, width, mode="sum")
+    rows: Tensor
+
+    def __init__(self, codes: int, chosen: Sequence[int], width: int, code_dropout: float) -> None:
+        super().__init__(FIRST_CODE + 1 + len(chosen), width, mode="sum")
         self.code_dropout = code_dropout
+        rows = np.minimum(np.arange(FIRST_CODE + codes), FIRST_CODE)
+        rows[FIRST_CODE + np.array(chosen, int)] = np.arange(FIRST_CODE + 1, self.num_embeddings)
+        self.register_buffer("rows", torch.tensor(rows), persistent=False)
         nn.init.normal_(self.weight, std=0.02)
 
     def of(self, visits: Visits) -> Tensor:
         kept = nn.functional.dropout(torch.ones_like(visits.ids, dtype=torch.float32), self.code_dropout, self.training)
         weights = torch.where(visits.ids < FIRST_CODE, 1, kept)
-        return self(visits.ids, visits.sizes.cumsum(0) - visits.sizes, weights)
+        return self(self.rows[visits.ids], visits.sizes.cumsum(0) - visits.sizes, weights)
 
 
 class BagPlugin(GradientPlugin):
@@ -32,10 +41,12 @@ class BagPlugin(GradientPlugin):
 
     @dataclass
     class Config:
+        codes: int | None = 200  # those that best tell cases from the others get embeddings of their own; null is all
         code_dropout: float = 0.3
         dropout: float = 0.3
 
         def __post_init__(self) -> None:
+            require_at_least(self, 1, "codes")
             if not (0 <= self.code_dropout < 1 and 0 <= self.dropout < 1):
                 raise UserError("code_dropout and dropout must be at least 0 and under 1.")
 
@@ -50,8 +61,12 @@ class BagPlugin(GradientPlugin):
     }
     scoring_batch_size = 256
 
+    def select_features(self, train: Samples) -> dict[str, Any]:
+        strength = np.abs(code_ratios(train, len(self.vocabulary), [365, np.inf])).max(0)
+        return {"codes": np.argsort(-strength, kind="stable")[: self.config.codes].tolist()}
+
     def bags(self, width: int) -> Bags:
-        return Bags(FIRST_CODE + len(self.vocabulary), width, self.config.code_dropout)
+        return Bags(len(self.vocabulary), self.features.get("codes", []), width, self.config.code_dropout)
 
 
 def by_step(lengths: Tensor, *, newest_first: bool = False) -> PackedSequence:

@@ -1,17 +1,17 @@
-"""The base of models that are fitted on sparse counts, and the statistic by which features are chosen."""
+"""The base of models that are fitted on sparse counts."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
-from scipy.special import xlogy
 
 from catchfm.data.samples import Samples
 from catchfm.data.views.counts import FACTS, CountView
 from catchfm.errors import UserError, require_at_least
 from catchfm.training.plugin import FittedPlugin
+from catchfm.training.selection import signed_log_likelihood_ratio
 
 
 class CountPlugin(FittedPlugin):
@@ -32,6 +32,8 @@ class CountPlugin(FittedPlugin):
             require_at_least(self, 1, "min_samples", "columns")
             if min(self.windows_days, default=1) < 1 or len(set(self.windows_days)) < len(self.windows_days):
                 raise UserError("windows_days must list different, positive numbers of days.")
+
+    defaults: ClassVar = {"train": {"negatives_per_case": 20}}
 
     def select_features(self, train: Samples) -> dict[str, Any]:
         every = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
@@ -54,11 +56,3 @@ class CountPlugin(FittedPlugin):
     @cached_property
     def _view(self) -> CountView:
         return CountView(self.vocabulary, self.config.windows_days, self.config.code_groups, self.features["columns"])
-
-
-def signed_log_likelihood_ratio(have: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """G-squared of each feature's 2 x 2 table, from how many controls and cases have it. Positive where cases lead."""
-    observed = np.stack([have, totals[:, None] - have])
-    expected = observed.sum(1, keepdims=True) * totals[:, None] / totals.sum()
-    squared = 2 * (xlogy(observed, observed) - xlogy(observed, expected)).sum((0, 1))
-    return squared * np.sign(have[1] * totals[0] - have[0] * totals[1])

@@ -34,6 +34,11 @@ class Plugin(LightningModule):
         self.automatic_optimization = False
         self.features: dict[str, Any] = {}
 
+    @property
+    def is_its_data(self) -> bool:
+        """Whether the fitted model holds training samples, as nearest neighbours does, and so must not be saved."""
+        return False
+
     def select_features(self, train: Samples) -> dict[str, Any]:
         """Whatever the view or network needs from the training samples, as JSON values. It becomes `self.features`."""
         return {}

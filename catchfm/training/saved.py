@@ -16,16 +16,22 @@ from catchfm.training.registry import plugin_class
 
 FORMAT = 1
 _CARD, _VOCABULARY = "model.json", "vocabulary.parquet"
+# The last fitted model that may not be written, by its card's digest, so that its own run can evaluate it.
+_unsaved: dict[str, Plugin] = {}
 
 
 def save_model(model: Plugin, name: str, training: dict[str, Any], folder: Path) -> None:
     """Every rank must call this, and the first one writes. `training` says how the phase went."""
-    model.save(folder)
+    if not model.is_its_data:
+        model.save(folder)
     if FIRST_RANK:
         model.vocabulary.save(folder / _VOCABULARY)
         card = {"format": FORMAT, "catchfm": __version__, "plugin": name, "config": asdict(model.config)}
         card |= {"features": model.features, "training": training, "checksums": _checksums(folder)}
         storage.write_json(folder / _CARD, card)
+        if model.is_its_data:
+            _unsaved.clear()
+            _unsaved[storage.digest(card)] = model
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,10 @@ class SavedModel:
     def load(self) -> Plugin:
         """The fitted model, on the CPU."""
         model = plugin_class(self.card["plugin"])(self.config, self.vocabulary)
+        if model.is_its_data:
+            if (key := storage.digest(self.card)) not in _unsaved:
+                raise UserError(f"The model of {self.path} is its training data, so it was not saved. Use another.")
+            return _unsaved[key]
         model.features = self.card["features"]
         model.load(self.path)
         return model.eval()

@@ -13,7 +13,7 @@ from catchfm.testing.trial import Trial
 from catchfm.training.registry import plugin_modules
 from tests.plugins.small import SMALL
 
-ESTIMATORS = []
+ESTIMATORS = ["naive_bayes", "linear_svm", "decision_tree", "random_forest", "knn"]
 
 
 def contract_of(name):

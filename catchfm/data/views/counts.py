@@ -10,7 +10,7 @@ from catchfm.data.samples import Histories
 from catchfm.data.vocabulary import Vocabulary
 
 FACTS = ("age", "sex", "days since last visit")
-_GROUP = re.compile(r"(ICD[^/]*/[^.]+)\.|(ICD10PCS/...).|(ATC/....).")
+_GROUP = re.compile(r"ICD10PCS/...|ICD[^/]*/[^.]+|ATC/....")
 
 
 class CountView:
@@ -28,7 +28,7 @@ class CountView:
         pairs = [(number, number) for number in range(len(names))]
         for number, code in enumerate(vocabulary.codes if groups else [], start=1):
             if found := _GROUP.match(code):
-                pairs.append((number, names.setdefault(f"{found[found.lastindex or 0]}*", len(names))))
+                pairs.append((number, names.setdefault(f"{found[0]}*", len(names))))
         roll_up = sparse.coo_array((np.ones(len(pairs), np.float32), tuple(np.transpose(pairs))))
         # An event is counted once, in its narrowest window, and this product adds it to the wider ones and its group.
         wider = np.triu(np.ones((len(self._windows) + 1,) * 2, np.float32))

@@ -1,0 +1,78 @@
+"""Histories as a language model's tokens: each of the `tokens` view's tokens becomes a phrase.
+
+    Age 60. Female. Cough; Chest X-ray; After 30 days: Hemoptysis; <EOS>
+
+Ages and gaps are rounded down as in that view. Phrases are tokenised once, so no tokenizer is needed afterwards.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from catchfm.data.samples import Histories, ragged_range
+from catchfm.data.views import tokens
+from catchfm.data.views.tokens import Tokens, TokenView
+from catchfm.data.vocabulary import Vocabulary
+from catchfm.sources.codes import describe
+from catchfm.storage import array_digest
+
+
+def phrases(vocabulary: Vocabulary) -> list[str]:
+    """The words for each ID of the `tokens` view, where EOS has none. A code with no description is spelt out."""
+    ages, gaps = [0, *tokens.AGE_EDGES_YEARS], [1, *tokens.GAP_EDGES_DAYS]
+    own, standard = vocabulary.table["description"].to_pylist(), describe(vocabulary.codes)
+    runs = {
+        tokens.FIRST_SEX: [" Sex unknown.", " Female.", " Male."],
+        tokens.UNKNOWN_AGE: ["Age unknown."],
+        tokens.FIRST_AGE: [f"Age {years}." for years in ages],
+        tokens.FIRST_GAP: [f" After {days} days:" for days in gaps],
+        tokens.FIRST_CODE: [f" {a or b or code};" for a, b, code in zip(own, standard, vocabulary.codes, strict=True)],
+    }
+    words = [""] * (tokens.FIRST_CODE + len(vocabulary))
+    for first, run in runs.items():
+        words[first : first + len(run)] = run
+    return words
+
+
+@dataclass(frozen=True)
+class TextView:
+    ids: np.ndarray = field(repr=False)  # every phrase's tokens, one phrase after another
+    sizes: np.ndarray = field(repr=False)  # tokens in each phrase
+    context: int
+    demographics_only: bool = False
+
+    def __repr__(self) -> str:
+        return f"TextView({array_digest(self.sizes)}, {self.demographics_only})"
+
+    def __call__(self, histories: Histories) -> Tokens:
+        """Each sample's age, sex and newest tokens, at most `context` in all."""
+        # A phrase has at least one token, so no older phrase could fit.
+        codes = self._codes(histories)
+        text, first = self._spelt(codes), np.cumsum(codes.lengths) - codes.lengths
+        opening = np.minimum(self.sizes[codes.ids[first]] + self.sizes[codes.ids[first + 1]], self.context // 2)
+        head, excess = (np.repeat(each, text.lengths) for each in (opening, text.lengths - self.context))
+        kept = (text.positions < head) | (text.positions >= head + excess)
+        return _sequences(text.ids[kept], text.days_before[kept], np.minimum(text.lengths, self.context))
+
+    def whole(self, histories: Histories) -> Tokens:
+        """Each sample's tokens, however many."""
+        return self._spelt(self._codes.whole(histories))
+
+    def _spelt(self, codes: Tokens) -> Tokens:
+        sizes = self.sizes[codes.ids]
+        lengths = np.add.reduceat(sizes, np.cumsum(codes.lengths) - codes.lengths)
+        ids = self.ids[ragged_range(self._starts[codes.ids], sizes)]
+        return _sequences(ids, np.repeat(codes.days_before, sizes), lengths)
+
+    @cached_property
+    def _codes(self) -> TokenView:
+        return TokenView(self.context + 2, demographics_only=self.demographics_only)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+
+def _sequences(ids: np.ndarray, days_before: np.ndarray, lengths: np.ndarray) -> Tokens:
+    return Tokens(ids, ragged_range(np.zeros_like(lengths), lengths), days_before, lengths)

@@ -1,0 +1,4 @@
+model:
+  name: text_llm
+  path: microsoft/biogpt
+  context: 1024

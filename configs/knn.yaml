@@ -1,0 +1,4 @@
+# Evaluated, but not saved: this model is its training data.
+model:
+  name: scikit_learn
+  estimator: knn

@@ -1,0 +1,3 @@
+model:
+  name: scikit_learn
+  estimator: naive_bayes

@@ -1,0 +1,3 @@
+model:
+  name: scikit_learn
+  estimator: random_forest

@@ -1,0 +1,14 @@
+import pytest
+
+from catchfm.testing.contract import planted_data
+from tests.plugins.language_models import write_language_model
+
+
+@pytest.fixture(scope="session")
+def planted(tmp_path_factory):
+    return planted_data(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="session")
+def language_model(tmp_path_factory):
+    return write_language_model(tmp_path_factory.mktemp("language model"), "gpt_neox")

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+from catchfm.config import load_config
+from catchfm.errors import UserError
+from catchfm.pipeline import run
+from catchfm.testing.planted import MARKERS
+from catchfm.testing.trial import Trial
+from catchfm.training import saved
+from catchfm.training.registry import plugin_class
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "xgboost"])
+def test_contributions_add_up_to_the_log_odds_and_find_the_marker(name, planted, tmp_path):
+    trial = Trial.run(name, [*planted, "model.rounds=20", "model.columns=20"], tmp_path)
+    model = trial.saved.load()
+    inputs = model.counts(trial.held_out)
+    shares = sparse.csr_array(model.contributions(inputs)).toarray()
+    assert shares.shape == (len(trial.held_out), inputs.shape[1] + 1)
+    np.testing.assert_allclose(shares.sum(1), model.log_odds(inputs), atol=1e-5)
+    assert model.view().names[np.abs(shares[:, :-1]).sum(0).argmax()].startswith(("ICD9CM/786", MARKERS[1]))
+    assert model.view().names[:2] == ["age", "sex"]
+    assert inputs.shape[1] <= 20 + 7
+
+
+@pytest.mark.parametrize(
+    ("name", "setting"), [("lightgbm", "num_leaves=1"), ("xgboost", "max_depth=-3"), ("linear_svm", "C=-1")]
+)
+def test_a_parameter_that_the_library_refuses_is_a_users_error(name, setting, planted, tmp_path):
+    with pytest.raises(UserError, match=setting.partition("=")[0]):
+        Trial.run(name, [*planted, f"model.parameters.{setting}"], tmp_path)
+
+
+def test_nearest_neighbours_is_evaluated_but_not_saved(planted, tmp_path):
+    config = load_config("knn", [*planted, "evaluation.resamples=10", f"out={tmp_path}"])
+    metrics = run(config)
+    assert metrics["held_out"]["auroc"]["value"] > 0.9
+    assert not list(tmp_path.rglob("*.skops"))
+
+    saved._unsaved.clear()  # as in a new process
+    with pytest.raises(UserError, match="not saved"):
+        saved.SavedModel(tmp_path / "model").load()
+    (tmp_path / "metrics.json").unlink()  # as if it had been stopped before its results
+    assert run(config)["held_out"] == metrics["held_out"]
+
+
+def test_an_estimator_file_with_another_type_is_refused(tmp_path):
+    from skops.io import dump
+
+    dump({"estimator": np.testing.assert_equal}, tmp_path / "estimator.skops")
+    with pytest.raises(UserError, match="not trusted"):
+        plugin_class("scikit_learn")(None, None).load(tmp_path)
