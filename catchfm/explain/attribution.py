@@ -15,7 +15,7 @@ from catchfm.data.samples import Histories, Samples
 from catchfm.data.vocabulary import batches_of
 from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import Holdings, emptied, fall_without_each_code, shapley_values, take
+from catchfm.explain.deletion import Holdings, at_most, emptied, fall_without_each_code, shapley_values, take
 from catchfm.explain.paths import ArrayPaths, Path, paths_of
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
@@ -68,8 +68,9 @@ class Explainer:
         first = 0
         for histories in samples.batches() if len(samples) else ():
             for rows in batches_of(histories.lengths, 1 << 13 if self._paths else 1 << 16):
-                yield first + rows, take(histories, rows)[0]
-            first += len(histories)
+                for part in at_most(self.model.scoring_batch_size, take(histories, rows)[0]):
+                    yield first + np.arange(len(part)), part
+                    first += len(part)
 
     def __call__(self, histories: Histories) -> Attribution:
         return getattr(self, f"_{self.method}")(histories)
@@ -85,9 +86,7 @@ class Explainer:
         return self(histories).events
 
     def score(self, histories: Histories) -> np.ndarray:
-        size = self.model.scoring_batch_size
-        parts = np.split(np.arange(len(histories)), range(size, len(histories), size))
-        return np.concatenate([self.model.score(take(histories, rows)[0]) for rows in parts])
+        return np.concatenate([self.model.score(part) for part in at_most(self.model.scoring_batch_size, histories)])
 
     def _tree_shap(self, histories: Histories) -> Attribution:
         view = self.model.view()
@@ -117,7 +116,7 @@ class Explainer:
         def draw(path: Path) -> np.ndarray:
             shap = GradientShap(_summed(path))
             with isolate_rng():
-                np.random.seed(0)  # noqa: NPY002 (Captum draws from the global generator)
+                np.random.seed(0)  # Captum draws from the global generator
                 draws = [shap.attribute(path.end[None], path.start[None], n_samples=1) for _ in range(_DRAWS)]
             return torch.cat(draws).detach().double().mean(0).numpy()
 

@@ -1,6 +1,6 @@
 """What happens to a score when codes are deleted from a history. This needs nothing of a model but its scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -48,6 +48,12 @@ def take(histories: Histories, rows: np.ndarray) -> tuple[Histories, np.ndarray]
     events = ragged_range((np.cumsum(histories.lengths) - histories.lengths)[rows], lengths)
     facts = histories.age[rows], histories.sex[rows]
     return Histories(histories.codes[events], histories.days_before[events], lengths, *facts), events
+
+
+def at_most(count: int, histories: Histories) -> Iterator[Histories]:
+    """The same samples, in batches of that many."""
+    for start in range(0, len(histories), count):
+        yield take(histories, np.arange(start, min(start + count, len(histories))))[0]
 
 
 def emptied(histories: Histories) -> Histories:

@@ -1,17 +1,20 @@
 """A gradient model as a differentiable function, on a straight path from a history without codes to the real one."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 from torch.utils.data import default_convert
 
 from catchfm.data.samples import Histories
+from catchfm.data.views.text import TextView
+from catchfm.data.views.tokens import Tokens
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.explain.columns import by_event
 from catchfm.explain.deletion import emptied
@@ -19,6 +22,7 @@ from catchfm.training.gradient import GradientPlugin
 
 # A code ID carries its event's number in the bits above these, through the view and the network, to an embedding layer.
 _ID_BITS = 40
+_ID_MASK = (1 << _ID_BITS) - 1
 _TYPICAL_SAMPLES, _TYPICAL_EVENTS = 128, 8
 
 
@@ -29,6 +33,15 @@ class Path:
     end: Tensor
     by_event: Callable[[np.ndarray], np.ndarray]  # from contributions in the shape of a point
     by_sample: Callable[[np.ndarray], np.ndarray]
+
+
+class _TaggedText(TextView):
+    """Passes an event's number on to each token of its description."""
+
+    def _spelt(self, codes: Tokens) -> Tokens:
+        phrases = codes.ids & _ID_MASK
+        text = super()._spelt(codes._replace(ids=phrases))
+        return text._replace(ids=text.ids + np.repeat(codes.ids - phrases, self.sizes[phrases]))
 
 
 class ArrayPaths:
@@ -50,21 +63,18 @@ class EmbeddingPaths:
     the very end of the path.
     """
 
-    def __init__(self, model: GradientPlugin) -> None:
+    def __init__(self, model: GradientPlugin, typical: Histories) -> None:
         self._network, self._view = model.network, model.view()
-        self._layers = [layer for layer in model.modules() if isinstance(layer, nn.Embedding | nn.EmbeddingBag)]
-        self._blanks: dict[nn.Module, Tensor] = {}
+        if isinstance(text := self._view, TextView):
+            self._view = _TaggedText(**{field.name: getattr(text, field.name) for field in fields(text)})
+        self.blanks: dict[Tensor, Tensor] = {}
 
-    def calibrate(self, typical: Histories) -> np.ndarray | None:
-        """Find the blanks. Return the log-odds through open gates, or None if no event reaches an embedding layer."""
+        def note(table: Tensor, ids: Tensor, events: Tensor) -> Tensor:
+            self.blanks[table] = table[ids[events > 0]].mean(0)
+            return table[ids]
 
-        def note(layer: Any, ids: Tensor, events: Tensor) -> Tensor:
-            self._blanks[layer] = layer.weight[ids[events > 0]].mean(0)
-            return layer.weight[ids]
-
-        with torch.no_grad(), self._intercepting(note):
-            log_odds = self._network(self._tagged(typical))
-        return log_odds.numpy() if self._blanks else None
+        with torch.no_grad(), _LookUps(note):
+            self._network(self._tagged(typical))
 
     def __call__(self, histories: Histories) -> Path:
         inputs, count = self._tagged(histories), len(histories.codes)
@@ -72,10 +82,11 @@ class EmbeddingPaths:
         def log_odds(gates: Tensor) -> Tensor:
             every = torch.cat([gates.new_ones(1), gates])
 
-            def gated(layer: Any, ids: Tensor, events: Tensor) -> Tensor:
-                return torch.lerp(self._blanks[layer], layer.weight.detach()[ids], every[events][..., None])
+            def gated(table: Tensor, ids: Tensor, events: Tensor) -> Tensor:
+                share = every[events].view(*ids.shape, *[1] * (table.ndim - 1))
+                return torch.lerp(self.blanks[table], table.detach()[ids], share)
 
-            with self._intercepting(gated):
+            with _LookUps(gated):
                 return self._network(inputs) + 0 * every.sum()  # a gradient is needed even if no event is read
 
         by_sample = partial(np.bincount, histories.sample, minlength=len(histories))
@@ -85,45 +96,47 @@ class EmbeddingPaths:
         tags = np.arange(1, len(histories.codes) + 1) << _ID_BITS
         return default_convert(self._view(replace(histories, codes=histories.codes + tags)))
 
-    @contextmanager
-    def _intercepting(self, vectors: Callable[[Any, Tensor, Tensor], Tensor]) -> Iterator[None]:
-        """Have `vectors(layer, ids, events)` stand in for each look-up of tagged IDs. Event 0 is any other token."""
 
-        def forward(layer: Any, input: Tensor, *others: Any, **named: Any) -> Tensor:
-            events, ids = input.long() >> _ID_BITS, input.long() & (1 << _ID_BITS) - 1
-            if not events.any():
-                return type(layer).forward(layer, input, *others, **named)
-            found = vectors(layer, ids, events)
-            return _bags(layer, found, *others, **named) if isinstance(layer, nn.EmbeddingBag) else found
+class _LookUps(TorchFunctionMode):
+    """Has `vectors(table, ids, events)` stand in for each look-up of tagged IDs. Event 0 is any other token."""
 
-        with ExitStack() as stack:
-            for layer in self._layers:
-                vars(layer)["forward"] = partial(forward, layer)
-                stack.callback(vars(layer).pop, "forward")
-            yield
+    def __init__(self, vectors: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self._vectors = vectors
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is Tensor.__getitem__:
+            table, index = args
+        elif function is functional.embedding or function is functional.embedding_bag:
+            index, table = args
+        else:
+            return function(*args, **kwargs)
+        if not (isinstance(index, Tensor) and index.dtype == torch.int64 and (index > _ID_MASK).any()):
+            return function(*args, **kwargs)
+
+        ids = index & _ID_MASK
+        if not table.is_floating_point():
+            return table[ids] + (index - ids)  # one ID is turned into another, which keeps the tag
+        found = self._vectors(table, ids, index >> _ID_BITS)
+        if function is functional.embedding_bag:
+            rows = torch.arange(ids.numel()).view(ids.shape)
+            return function(rows, found.flatten(0, -2), **kwargs | {"padding_idx": None})
+        return found
 
 
 def paths_of(model: GradientPlugin) -> ArrayPaths | EmbeddingPaths | None:
-    """Whichever kind of path gives the model's own scores on a made-up batch."""
+    """Whichever kind of path ends at the model's own scores on a made-up batch."""
     typical = _typical_histories(model.vocabulary)
     if not any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules()):
         return ArrayPaths(model) if isinstance(model.view()(typical), np.ndarray) else None
-    paths = EmbeddingPaths(model)
     try:
-        log_odds = paths.calibrate(typical)
-    except (IndexError, MemoryError, OverflowError, RuntimeError, ValueError):
-        return None  # something other than an embedding layer uses the IDs as indices
-    return paths if log_odds is not None and np.allclose(log_odds, model.score(typical), 1e-3, 1e-3) else None
-
-
-def _bags(
-    layer: nn.EmbeddingBag, vectors: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-) -> Tensor:
-    rows = torch.arange(vectors[..., 0].numel()).view(vectors.shape[:-1])
-    settings: dict[str, Any] = {"mode": layer.mode, "include_last_offset": layer.include_last_offset}
-    return nn.functional.embedding_bag(
-        rows, vectors.flatten(0, -2), offsets, per_sample_weights=per_sample_weights, **settings
-    )
+        paths = EmbeddingPaths(model, typical)
+        with torch.no_grad():
+            log_odds = paths(typical).log_odds(torch.ones(len(typical.codes)))
+    except (LookupError, MemoryError, OverflowError, RuntimeError, ValueError):
+        return None  # the view or the network does more with IDs than pass them on and look them up
+    return paths if paths.blanks and np.allclose(log_odds, model.score(typical), 1e-3, 1e-3) else None
 
 
 def _typical_histories(vocabulary: Vocabulary) -> Histories:

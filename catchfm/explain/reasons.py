@@ -7,6 +7,7 @@ from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.deletion import Holdings
+from catchfm.explain.descriptions import described
 from catchfm.progress import progress
 from catchfm.training.plugin import Plugin
 
@@ -31,9 +32,9 @@ def reasons(model: Plugin, samples: Samples, count: int) -> pa.Table:
                 codes[cell], dates[cell] = holdings.code[holding], _listed(days[holdings.of_event == holding])
             advance(len(rows))
 
-    columns = {}
+    columns, names = {}, described(model.vocabulary)
     for number, (ids, days) in enumerate(zip(codes, dates, strict=True), start=1):
-        named = model.vocabulary.table.take(pa.array(ids, mask=ids == UNKNOWN))
+        named = names.take(pa.array(ids, mask=ids == UNKNOWN))
         columns |= {f"reason_{number}_{name}": named[name] for name in ("code", "description")}
         columns[f"reason_{number}_dates"] = pa.array(days, pa.string())
     return pa.table(columns)

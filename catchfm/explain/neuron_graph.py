@@ -1,0 +1,71 @@
+"""Neuron to Graph (Foote et al., 2023, arXiv 2305.19911) on histories: prune, weigh each code, then substitute.
+
+A feature's activation is measured above that of the same person with no history, so that age and sex do not count.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from catchfm.data.samples import Histories
+from catchfm.explain.deletion import Holdings, Score, emptied, fall_without_each_code, score_variants, take
+
+# Pruning must keep this share of the activation, and a substitute this share of what its code gave.
+_KEPT_SHARE = 0.5
+_LEAST_SALIENCY, _MOST_CODES, _CANDIDATES = 0.03, 4, 5
+
+
+@dataclass(frozen=True)
+class Node:
+    code: int
+    saliency: float  # the mean share of the activation that deleting it removes
+    substitutes: list[int]
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: list[Node]  # none if age and sex explain the feature
+    days: int  # the median reach of the pruned histories
+
+
+def neuron_graph(
+    activation: Score, examples: Histories, shown: np.ndarray, similar: Callable[[int], np.ndarray]
+) -> Graph:
+    """`shown` marks the codes that may be named, and `similar` gives those most like a code, nearest first."""
+    rest = activation(emptied(examples))
+    gain = activation(examples) - rest
+    if not len(driven := np.flatnonzero(gain > 1e-4)):
+        return Graph([], 0)
+    rest = rest[driven]
+    pruned = prune(activation, take(examples, driven)[0], rest + _KEPT_SHARE * gain[driven])
+
+    holdings = Holdings.of(pruned)
+    falls = fall_without_each_code(activation, pruned, holdings)
+    shares = np.clip(falls / (activation(pruned) - rest)[holdings.sample], -1, 1)
+    saliency = np.bincount(holdings.code, shares, len(shown)) * shown / len(driven)
+    nodes = []
+    for code in np.argsort(-saliency)[:_MOST_CODES].tolist():
+        if saliency[code] >= _LEAST_SALIENCY:
+            own = holdings.code == code
+            holders, candidates = take(pruned, holdings.sample[own])[0], similar(code)[:_CANDIDATES]
+            least = activation(holders).mean() - (1 - _KEPT_SHARE) * falls[own].mean()
+            kept = [
+                other for other in candidates.tolist() if activation(_swapped(holders, code, other)).mean() >= least
+            ]
+            nodes.append(Node(code, float(saliency[code]), kept))
+    return Graph(nodes, int(np.median(pruned.days_before[np.cumsum(pruned.lengths) - pruned.lengths])))
+
+
+def prune(activation: Score, histories: Histories, least: np.ndarray) -> Histories:
+    """Each history's newest 1, 2, 4, ... visits: the fewest that give at least that activation."""
+    later = np.cumsum(histories.visits)[histories.sample] - np.cumsum(histories.opens_visit)
+    sizes = 2 ** np.arange(int(histories.visits.max()).bit_length() + 1)
+    rows, size = np.repeat(np.arange(len(histories)), len(sizes)), np.tile(sizes, len(histories))
+    values = score_variants(activation, histories, rows, lambda variant, event: later[event] < size[variant])
+    fewest = sizes[(values.reshape(-1, len(sizes)) >= least[:, None]).argmax(1)]
+    return histories.keep(later < fewest[histories.sample])
+
+
+def _swapped(histories: Histories, code: int, other: int) -> Histories:
+    return replace(histories, codes=np.where(histories.codes == code, other, histories.codes))

@@ -1,0 +1,133 @@
+"""Whom to explain: a run's own patients, or everyone who can be scored on a day."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catchfm import recipes
+from catchfm.config import Config, Overrides, merge, parse_overrides
+from catchfm.data.samples import Samples
+from catchfm.errors import UserError, unknown
+from catchfm.evaluation.config import EvaluationConfig
+from catchfm.preparation import Prepared, prepare
+from catchfm.run_folder import RunFolder
+from catchfm.screening import Screener, parse_as_of, require_only, scoring_config, with_log_odds
+from catchfm.settings import typed
+from catchfm.sources.convert import load_events
+from catchfm.sources.events import Events
+from catchfm.training.plugin import Plugin
+from catchfm.training.saved import SavedModel
+from catchfm.training.trainer import predict
+
+_KEYS = ["subject_id", "prediction_time", "boolean_value"]
+
+
+@dataclass(frozen=True)
+class People:
+    rows: pa.Table  # a cohort's columns, and source_id
+    samples: Samples
+    events: Events
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return replace(self, rows=self.rows.take(rows), samples=self.samples[rows])
+
+    def once_each(self, order: np.ndarray) -> np.ndarray:
+        """That order of rows, with only the first of each patient."""
+        return order[np.sort(np.unique(self.samples.patients[order], return_index=True)[1])]
+
+
+@dataclass(frozen=True)
+class ExplainedRun:
+    """A finished run. `overrides` are as for `score`."""
+
+    path: Path
+    overrides: Overrides = ()
+
+    @cached_property
+    def screener(self) -> Screener:
+        return Screener.load(self.path)
+
+    @cached_property
+    def saved(self) -> SavedModel:
+        return SavedModel(folder if (folder := RunFolder(self.path).model).is_dir() else self.path)
+
+    @cached_property
+    def model(self) -> Plugin:
+        return self.screener.model.load()
+
+    @cached_property
+    def min_count(self) -> int:
+        """A page for a population names no code that fewer people have."""
+        return self._settings.get("evaluation", {}).get("min_count", EvaluationConfig.min_count)
+
+    def results_folder(self, out: Path | None) -> Path:
+        """By default the run's own. A model folder is made to be shared, so nothing about patients goes there."""
+        folder = out.expanduser() if out else self.path
+        if folder.resolve().is_relative_to(self.saved.path.resolve()) and self.saved.card:
+            raise UserError("A model folder must hold nothing about patients. Write to another folder.")
+        if folder.is_file():
+            raise UserError(f"{folder} is a file. Give a folder for the results.")
+        return folder
+
+    def context(self, people: People) -> dict[str, Any]:
+        """What every page says of its model and data."""
+        return {"model": self.saved.card["plugin"], "task": self.screener.cohort.task, "source": people.events.info}
+
+    def of_split(self, split: str) -> People:
+        """The run's own rows. Those of `held_out` are the ones that it was measured on, with their `risk`."""
+        if split not in (splits := ("train", "tuning", "held_out")):
+            raise unknown("split", split, splits)
+        data = self._data
+        if not data.cohort:
+            samples = data.records(split, self.saved.vocabulary)
+            ids, days = data.shards.index["subject_id"][samples.patients], samples.last_days.astype("datetime64[D]")
+            return People(_named(pa.table({"subject_id": ids, "last_day": days}), data.events), samples, data.events)
+        rows = self._measured(data.cohort.population(split)) if split == "held_out" else data.rows(split)
+        return People(_named(rows, data.events), data.samples(rows, self.saved.vocabulary), data.events)
+
+    def eligible(self, as_of: str) -> People:
+        config = scoring_config(self.path, self.overrides)
+        rows, samples, _ = self.screener.eligible(config, parse_as_of(as_of))
+        samples.require_known_codes()
+        return People(rows, samples, load_events(config.data))
+
+    def risk(self, people: People) -> np.ndarray:
+        if "risk" in people.rows.column_names:
+            return people.rows["risk"].to_numpy()
+        log_odds = predict(self.model, people.samples, scoring_config(self.path, self.overrides).trainer)
+        return self.screener.calibration.risk(with_log_odds(people.rows, log_odds))
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        file = RunFolder(self.path).config_file
+        return recipes.read("config", str(file)) if file.exists() else {}
+
+    @cached_property
+    def _data(self) -> Prepared:
+        assert self.saved.card
+        if not self._settings:
+            raise UserError(f"{self.path} is a model alone, with no patients of its own. Give its whole run folder.")
+        given = parse_overrides(self.overrides)
+        require_only(given, "Without --as-of, this", "data.path", "data.cache", "data.memory_gb")
+        return prepare(typed(Config, merge(self._settings, given)), self.saved.vocabulary)
+
+    def _measured(self, rows: pa.Table) -> pa.Table:
+        predictions = pq.ParquetFile(self.path / "predictions.parquet").read([*_KEYS, "predicted_boolean_probability"])
+        found = rows.join(predictions.rename_columns([*_KEYS, "risk"]), _KEYS, join_type="inner")
+        if len(found) != len(predictions):
+            raise UserError(f"The records are not those that {self.path} was tested on. Give --as-of to use them.")
+        return found.sort_by([(key, "ascending") for key in _KEYS])
+
+
+def _named(rows: pa.Table, events: Events) -> pa.Table:
+    ids = pq.ParquetFile(events.subject_ids_file).read().sort_by("subject_id")
+    found = np.searchsorted(ids["subject_id"].to_numpy(), rows["subject_id"].to_numpy())
+    return rows.append_column("source_id", ids["source_id"].take(found))

@@ -1,0 +1,56 @@
+"""The visits and codes that raised and lowered one person's risk."""
+
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm.errors import UserError
+from catchfm.evaluation.pages import write_page
+from catchfm.evaluation.tables import write_csv
+from catchfm.explain.attribution import TOLERANCE, Explainer
+from catchfm.explain.charts import timeline
+from catchfm.explain.deletion import Holdings
+from catchfm.explain.descriptions import described
+from catchfm.explain.people import ExplainedRun
+
+
+def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, method: str | None) -> float:
+    """Write person.csv and person.html, which only their owner can read, and return the completeness error."""
+    explainer, everyone = Explainer(run.model, method), run.eligible(as_of)
+    if (row := pc.index(everyone.rows["source_id"], source_id).as_py()) < 0:
+        raise UserError(
+            f"None of the {len(everyone):,} people eligible as of {as_of} has that ID. "
+            "Give a subject_id from the ranked list, with that list's --as-of and data."
+        )
+    person = everyone[np.array([row])]
+    history = person.samples.cut(np.array([0]))
+    result, holdings = explainer(history), Holdings.of(history)
+    named = described(run.model.vocabulary)
+    days = (person.samples.last_days[0] - history.days_before).astype("datetime64[D]")
+    events = named.take(history.codes).add_column(0, "date", pa.array(days))
+    events = events.append_column("contribution", pa.array(result.events))
+    events = events.sort_by([("date", "descending"), ("contribution", "descending")])
+    codes = named.take(holdings.code).append_column("contribution", pa.array(holdings.totals(result.events)))
+    codes = codes.append_column("times", pa.array(holdings.totals(np.ones(len(days)))))
+
+    write_csv(out / "person.csv", events)
+    write_page(
+        out / "person.html",
+        "person.html",
+        **run.context(person),
+        person=person.rows.to_pylist()[0],
+        risk=run.risk(person)[0],
+        threshold=run.screener.calibration.threshold,
+        adjusted=bool(run.screener.calibration.age_and_sex),
+        method=explainer.method,
+        result=result,
+        allowed=TOLERANCE,
+        codes=codes.sort_by([("contribution", "descending")]).to_pylist(),
+        visits=[(day, list(visit)) for day, visit in groupby(events.to_pylist(), itemgetter("date"))],
+        timeline=timeline(days, result.events, named.take(history.codes)) if len(days) else None,
+    )
+    return float(result.error[0])

@@ -1,0 +1,123 @@
+"""The codes that drive a model's scores across many people, and a check of that ranking by deletion."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm.data.samples import Histories, Samples
+from catchfm.data.views.grid import GridView
+from catchfm.errors import UserError, unknown
+from catchfm.evaluation.pages import write_page
+from catchfm.evaluation.tables import write_csv
+from catchfm.explain.attribution import TOLERANCE, Explainer
+from catchfm.explain.charts import heat_maps
+from catchfm.explain.deletion import Holdings
+from catchfm.explain.descriptions import described
+from catchfm.explain.people import ExplainedRun, People
+from catchfm.progress import progress
+
+DELETED_CODES = 3
+GROUPS = {"highest": "at highest risk", "cases": "who were later diagnosed", "random": "drawn at random"}
+
+
+@dataclass(frozen=True)
+class Population:
+    codes: pa.Table  # by falling contribution
+    errors: np.ndarray  # each person's completeness error
+    falls: dict[str, float]  # in mean log-odds, when each person's top codes or random ones are deleted
+    grid: np.ndarray | None  # the mean contribution of each cell, if the model reads a grid
+
+    def summary(self) -> str:
+        return (
+            f"Completeness error over {len(self.errors):,} people: median {np.median(self.errors):.2%}, "
+            f"worst {self.errors.max():.2%}, {(self.errors > TOLERANCE).sum():,} above {TOLERANCE:.0%}.\n"
+            f"Deleting each one's top {DELETED_CODES} codes changes the log-odds by {-self.falls['top']:+z.2f}, "
+            f"and deleting random ones by {-self.falls['random']:+z.2f}."
+        )
+
+
+def explain_population(explainer: Explainer, samples: Samples, min_count: int) -> Population:
+    """Codes that fewer than `min_count` of the samples have are left out, so give one sample for each person."""
+    vocabulary, view, random = explainer.model.vocabulary, explainer.model.view(), np.random.default_rng(0)
+    people, signed, absolute = np.zeros((3, len(vocabulary)))
+    grid = np.zeros(view.shape) if isinstance(view, GridView) else None
+    errors, falls = [], {"top": 0.0, "random": 0.0}
+    with progress("Attributing", len(samples)) as advance:
+        for rows, histories in explainer.batches(samples):
+            result, holdings = explainer(histories), Holdings.of(histories)
+            values = holdings.totals(result.events)
+            for total, weights in (people, None), (signed, values), (absolute, np.abs(values)):
+                total += np.bincount(holdings.code, weights, len(vocabulary))
+            # The random codes are among those that the model reads, since deleting others proves nothing.
+            for name, order in {"top": values, "random": random.random(len(values)) + (values != 0)}.items():
+                kept = histories.keep((holdings.ranks(order) >= DELETED_CODES)[holdings.of_event])
+                falls[name] += float((result.log_odds - explainer.score(kept)).sum()) / len(samples)
+            if grid is not None:
+                grid += _by_cell(view, histories, result.events) / len(samples)
+            errors.append(result.error)
+            advance(len(rows))
+
+    columns = {
+        "people": people.astype(np.int64),
+        "contribution": signed / len(samples),
+        "contribution_when_present": signed / np.maximum(people, 1),
+        "absolute_contribution": absolute / len(samples),
+    }
+    named = described(vocabulary).to_pydict() | {"modality": vocabulary.table["modality"]}
+    table = pa.table(named | columns).filter(
+        (pc.field("people") >= min_count) & (pc.field("absolute_contribution") > 0)
+    )
+    if grid is not None:
+        grid[people[view.channels] < min_count] = np.nan
+    table = table.sort_by([("contribution", "descending"), ("code", "ascending")])
+    return Population(table, np.concatenate(errors), falls, grid)
+
+
+def write_population(
+    run: ExplainedRun, out: Path, *, as_of: str | None, who: str, count: int, method: str | None
+) -> Population:
+    """Write attribution.csv and attribution.html."""
+    if who not in GROUPS:
+        raise unknown("group", who, GROUPS)
+    if who == "cases" and as_of:
+        raise UserError("People scored --as-of a day have no outcome yet. Choose --who highest or random.")
+    explainer = Explainer(run.model, method)
+    everyone = run.eligible(as_of) if as_of else run.of_split("held_out")
+    people = everyone[everyone.once_each(_order(run, everyone, who))[:count]]
+    result = explain_population(explainer, people.samples, run.min_count)
+    view = run.model.view()
+    write_csv(out / "attribution.csv", result.codes)
+    write_page(
+        out / "attribution.html",
+        "attribution.html",
+        **run.context(people),
+        group=f"{'people' if as_of else 'held-out patients'} {GROUPS[who]}" + (f", as of {as_of}" if as_of else ""),
+        method=explainer.method,
+        result=result,
+        codes=result.codes.to_pylist(),
+        errors={"median": np.median(result.errors), "worst": result.errors.max(), "allowed": TOLERANCE},
+        deleted=DELETED_CODES,
+        min_count=run.min_count,
+        heat_maps=heat_maps(result.grid, view, run.model.vocabulary) if isinstance(view, GridView) else None,
+    )
+    return result
+
+
+def _order(run: ExplainedRun, people: People, who: str) -> np.ndarray:
+    if who == "highest":
+        return np.argsort(-run.risk(people), kind="stable")
+    rows = np.flatnonzero(people.samples.labels) if who == "cases" else np.arange(len(people))
+    return np.random.default_rng(0).permutation(rows)
+
+
+def _by_cell(view: GridView, histories: Histories, values: np.ndarray) -> np.ndarray:
+    """The sum of the events' values in each cell of the grid."""
+    sums, events = np.zeros(view.shape), np.flatnonzero(values)
+    for part in np.split(events, range(4096, len(events), 4096)):
+        ones = np.ones(len(part), np.int64)
+        event, *cell = np.nonzero(view(Histories(histories.codes[part], histories.days_before[part], ones, ones, ones)))
+        np.add.at(sums, tuple(cell), values[part][event])
+    return sums

@@ -1,0 +1,181 @@
+"""Sparse features of patient embeddings: how many the screening result needs, and what the leading ones stand for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from catchfm.data.samples import Histories
+from catchfm.data.vocabulary import UNKNOWN, Vocabulary
+from catchfm.errors import UserError, require_at_least
+from catchfm.evaluation.pages import write_page
+from catchfm.evaluation.tables import write_csv
+from catchfm.explain.autoencoder import SparseAutoencoder
+from catchfm.explain.charts import sparsity_charts
+from catchfm.explain.descriptions import described
+from catchfm.explain.embeddings import Embedder, embedded_batches
+from catchfm.explain.neuron_graph import neuron_graph
+from catchfm.explain.people import ExplainedRun, People
+from catchfm.metrics.tally import Tally
+from catchfm.progress import progress
+from catchfm.screening import with_log_odds
+
+_EXAMPLES, _MOST_SUBSTITUTES = 10, 4096
+_FEATURES = pa.schema(
+    {"feature": pa.int64()}
+    | dict.fromkeys(("active_in_cases", "active_in_others", "effect"), pa.float64())
+    | {"days": pa.int64(), "code": pa.string(), "description": pa.string()}
+    | {"saliency": pa.float64(), "substitutes": pa.string()}
+)
+
+
+@dataclass(frozen=True)
+class SparseSettings:
+    k: int = 16  # active features in the autoencoder that is explained
+    features: int = 256
+    steps: int = 600
+    rows: int = 5000  # the most of each split to embed
+    explained: int = 8
+    sweep: Sequence[int] = (1, 2, 4, 8, 16, 32, 64)
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "k", "features", "steps", "explained")
+        require_at_least(self, 2, "rows")
+        if self.k > self.features:
+            raise UserError(f"k cannot be more than the {self.features} features.")
+
+
+@dataclass(frozen=True)
+class Embedded:
+    people: People
+    vectors: np.ndarray
+    log_odds: np.ndarray
+
+    @classmethod
+    def of(cls, people: People, embedder: Embedder, most: int) -> Self:
+        """Cases come first, up to half of the rows, and the rest are drawn at random."""
+        random, labels = np.random.default_rng(0), people.samples.labels
+        cases = random.permutation(np.flatnonzero(labels))[: most // 2]
+        people = people[np.sort(np.r_[cases, random.permutation(np.flatnonzero(~labels))[: most - len(cases)]])]
+        parts = map(embedder.with_log_odds, embedded_batches(people.samples))
+        return cls(people, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def write_sparse_features(run: ExplainedRun, out: Path, settings: SparseSettings) -> tuple[pa.Table, pa.Table]:
+    """Write sparsity.csv, sparse_features.csv and sparse_features.html, and return the two tables."""
+    embedder = Embedder(run.model)
+    train, held_out = (Embedded.of(run.of_split(split), embedder, settings.rows) for split in ("train", "held_out"))
+    counts = sorted({k for k in (*settings.sweep, settings.k) if k <= settings.features})
+    coders = {}
+    with progress("Fitting autoencoders", len(counts)) as advance:
+        for k in counts:
+            coders[k] = SparseAutoencoder.fit(train.vectors, settings.features, k, settings.steps)
+            advance(1)
+    sweep = pa.Table.from_pylist([_measure(run, coder, embedder, train, held_out) for coder in coders.values()])
+    features = _describe(run, coders[settings.k], embedder, train, settings.explained)
+    write_csv(out / "sparsity.csv", sweep)
+    write_csv(out / "sparse_features.csv", features)
+    write_page(
+        out / "sparse_features.html",
+        "sparse_features.html",
+        **run.context(held_out.people),
+        settings=settings,
+        width=len(embedder.readout),
+        rows={"train": len(train.people), "held_out": len(held_out.people)},
+        specificity=run.screener.specificity,
+        sweep=sweep.to_pylist(),
+        charts=sparsity_charts(sweep),
+        features=features.to_pylist(),
+        min_count=run.min_count,
+    )
+    return sweep, features
+
+
+def _measure(
+    run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, train: Embedded, held_out: Embedded
+) -> dict[str, float]:
+    def sensitivity(log_odds: np.ndarray) -> float:
+        risk = run.screener.calibration.risk(with_log_odds(held_out.people.rows, log_odds))
+        tally = Tally(risk, held_out.people.samples.labels, 1.0, specificity=run.screener.specificity, brief=True)
+        return tally.values()["sensitivity_at_specificity"]
+
+    error = coder(torch.from_numpy(held_out.vectors)).numpy() - held_out.vectors
+    return {
+        "k": coder.k,
+        "mean_squared_error": float(np.square(error).mean()),
+        "unexplained_variance": float(np.square(error).mean() / max(held_out.vectors.var(0).mean(), 1e-30)),
+        "dead_share": float((coder.encode(torch.from_numpy(train.vectors)) == 0).all(0).double().mean()),
+        "sensitivity": sensitivity(held_out.log_odds + error @ embedder.readout),
+        "model_sensitivity": sensitivity(held_out.log_odds),
+    }
+
+
+def _describe(run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, train: Embedded, count: int) -> pa.Table:
+    """A row for each code of the features that are most active in cases, over and above the others."""
+    vocabulary, samples = run.model.vocabulary, train.people.samples
+    active = coder.encode(torch.from_numpy(train.vectors)).numpy()
+    cases, others = active[samples.labels], active[~samples.labels]
+    excess = cases.mean(0) - others.mean(0)
+    leading = [feature for feature in np.argsort(-excess)[:count].tolist() if excess[feature] > 0]
+    shown = _patients_with_each_code(train.people, len(vocabulary)) >= max(run.min_count, 1)
+    shown[UNKNOWN] = False
+    similar, rows = _similar_codes(embedder, vocabulary, shown), []
+    codes, texts = vocabulary.codes, described(vocabulary)["description"].to_pylist()
+    with progress("Explaining features", len(leading)) as advance:
+        for feature in leading:
+            strongest = np.argsort(-active[:, feature])[: np.count_nonzero(active[:, feature])]
+            examples = samples.cut(train.people.once_each(strongest)[:_EXAMPLES])
+            graph = neuron_graph(_drive(coder, embedder, feature), examples, shown, similar)
+            facts: dict[str, Any] = {
+                "feature": feature,
+                "active_in_cases": (cases[:, feature] > 0).mean(),
+                "active_in_others": (others[:, feature] > 0).mean(),
+                "effect": excess[feature] * coder.scale * (coder.decoder[feature].numpy() @ embedder.readout),
+            }
+            nodes = [
+                {
+                    "days": graph.days,
+                    "code": codes[node.code],
+                    "description": texts[node.code],
+                    "saliency": node.saliency,
+                }
+                | {"substitutes": "; ".join(texts[other] or codes[other] for other in node.substitutes)}
+                for node in graph.nodes
+            ]
+            rows += [facts | node for node in nodes] or [facts]
+            advance(1)
+    return pa.Table.from_pylist(rows, _FEATURES)
+
+
+def _drive(coder: SparseAutoencoder, embedder: Embedder, feature: int) -> Callable[[Histories], np.ndarray]:
+    return lambda histories: coder.drive(torch.from_numpy(embedder(histories)))[:, feature].numpy()
+
+
+def _patients_with_each_code(people: People, size: int) -> np.ndarray:
+    """Counted in each patient's last sample."""
+    samples = people.samples[np.sort(people.once_each(np.arange(len(people))[::-1]))]
+    held = (np.unique(histories.sample * size + histories.codes) % size for histories in samples.batches())
+    return np.sum([np.bincount(codes, minlength=size) for codes in held], axis=0)
+
+
+def _similar_codes(embedder: Embedder, vocabulary: Vocabulary, shown: np.ndarray) -> Callable[[int], np.ndarray]:
+    """Ranks the frequent codes of a code's modality by the cosine between their embeddings, each as a lone event."""
+
+    def alone(codes: np.ndarray) -> np.ndarray:
+        ones = np.ones(len(codes), np.int64)
+        return embedder(Histories(codes, 0 * ones, ones, 60.0 * ones, 0 * ones))
+
+    pool = np.r_[UNKNOWN, np.flatnonzero(shown)[:_MOST_SUBSTITUTES]]
+    vectors = alone(pool)
+    centre = vectors.mean(0)
+    directions = torch.nn.functional.normalize(torch.from_numpy(vectors - centre)).numpy()
+
+    def similar(code: int) -> np.ndarray:
+        nearest = pool[np.argsort(-directions @ (alone(np.array([code]))[0] - centre))]
+        return nearest[(nearest != code) & (vocabulary.modalities[nearest] == vocabulary.modalities[code])]
+
+    return similar
