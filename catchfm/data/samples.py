@@ -144,7 +144,10 @@ class Samples:
         events, unknown = counts.values()
         if not events or unknown > events / 2:
             found = f"{unknown:,} of the {events:,} events have codes" if events else "Every event is of a modality"
-            raise UserError(f"{found} that the model never saw. Use a model trained on this data's coding systems.")
+            raise UserError(
+                f"{found} that the model never saw. Use a model trained on this data's coding systems, or give "
+                "vocabulary.code_map a map from `catchfm map_codes`."
+            )
         return counts
 
 

@@ -21,6 +21,7 @@ from catchfm.sources.events import MODALITIES
 
 UNKNOWN = 0
 LEFT_OUT = -1
+LEAVE_OUT = "LEAVE_OUT"  # as a code's target
 _SCHEMA = pa.schema({"code": pa.string(), "description": pa.string(), "modality": pa.string(), "count": pa.int64()})
 
 
@@ -68,7 +69,7 @@ class Vocabulary:
         for name in config.leave_out:
             if name not in MODALITIES:
                 raise unknown("modality", name, MODALITIES)
-        counts = _code_counts(shards, patients)
+        counts = code_counts(shards, patients)
         met = shards.codes.append_column("count", pa.array(counts)).cast(_SCHEMA).filter(counts > 0)
         aliases, unified = self._settled(shards), {}
         if shards.mapping:
@@ -77,7 +78,7 @@ class Vocabulary:
         new = _merged(met, unified | aliases).filter(
             (pc.field("count") >= config.min_count)
             & ~pc.field("modality").isin(pa.array(config.leave_out, pa.string()))
-            & ~pc.field("code").isin(self.table["code"].combine_chunks())
+            & ~pc.field("code").isin([*self.codes, LEAVE_OUT])
         )
         table = pa.concat_tables([self.table, new.sort_by([("count", "descending"), ("code", "ascending")])])
         if len(table) == 1:
@@ -105,6 +106,7 @@ class Vocabulary:
         ids = pc.index_in(codes["code"], self.table["code"].combine_chunks())
         modalities = pc.coalesce(self.table["modality"].take(ids), codes["modality"])
         met = pc.is_in(modalities, pc.unique(self.table["modality"]))
+        met = pc.and_(met, pc.not_equal(codes["code"], LEAVE_OUT))
         lookup = pc.coalesce(ids, pc.if_else(met, UNKNOWN, LEFT_OUT).cast(pa.int32())).to_numpy()
         if codes["code"].equals(shards.codes["code"]):
             return lookup, None
@@ -148,7 +150,7 @@ def batches_of(events: np.ndarray, budget: int = 1 << 19) -> Iterator[np.ndarray
         yield np.arange(start, end)
 
 
-def _code_counts(shards: Shards, patients: np.ndarray) -> np.ndarray:
+def code_counts(shards: Shards, patients: np.ndarray) -> np.ndarray:
     def count(folder: Path) -> None:
         counts = np.zeros(len(shards.codes), np.int64)
         for batch in batches_of(shards.index["events"][patients]):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from catchfm.data.vocabulary import Vocabulary
+from catchfm.data.vocabulary import LEAVE_OUT, Vocabulary
 from catchfm.errors import UserError
 from catchfm.sources.codes import spell
 from catchfm.sources.tables.block import places
@@ -24,10 +24,11 @@ def read_code_map(path: Path, vocabulary: Vocabulary | None) -> dict[str, str]:
             if target:
                 raise UserError(f"{where} has a target and no code: fill it in, or delete the row.")
             continue
-        target = target or code
+        target = LEAVE_OUT if target.upper().replace(" ", "_") == LEAVE_OUT else target or code
         if reviewed.setdefault(code, target) != target:
             raise UserError(f"{where} gives {code} a second target: keep one row for each code.")
-        if target == code or (vocabulary and (target in vocabulary.counts or vocabulary.aliases.get(code) == target)):
+        as_trained = vocabulary and (target in vocabulary.counts or vocabulary.aliases.get(code) == target)
+        if target in (code, LEAVE_OUT) or as_trained:
             continue
         if "/" not in target:
             raise UserError(f"{where} has the target '{target}': write it as SYSTEM/code, such as ICD9CM/162.9.")

@@ -130,3 +130,9 @@ def test_a_map_as_spreadsheets_save_it(tmp_path, model, text, encoding):
 def test_a_wrong_map_is_refused(tmp_path, model, text, message):
     with pytest.raises(UserError, match=message):
         mapped(tmp_path, NINTH, model, text)
+
+
+def test_a_code_can_be_left_out(tmp_path):
+    shards = mapped(tmp_path, [["ICD9CM/486 ICD9CM/460"]], None, "code,target\nICD9CM/460,leave out\n")
+    assert fitted(shards).codes == ["UNKNOWN", "ICD9CM/486"]
+    assert seen(shards, fitted(shards)) == ["ICD9CM/486"]

@@ -1,0 +1,60 @@
+"""Finds the nearest of a set of descriptions, by TF-IDF or by a sentence-transformers model."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
+
+from catchfm.errors import UserError
+
+_CELLS_AT_ONCE = 1 << 24
+
+
+class Tfidf:
+    """Letter n-grams, which see through abbreviations and endings and need no spaces, beside whole words."""
+
+    least_similarity = 0.7
+
+    def nearest(self, texts: list[str], known: list[str], count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each text, the cosine similarities of the `count` nearest known ones, nearest first, and their places."""
+        # Fitted on both, so that a word which no known text has still counts against a match.
+        parts = [
+            TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **settings).fit_transform(known + texts)
+            for settings in ({"analyzer": "char_wb", "ngram_range": (3, 4)}, {"token_pattern": r"\w+|^\W+$"})
+        ]
+        vectors = normalize(sparse.hstack(parts, "csr"))
+        targets, step, found = vectors[: len(known)].T.tocsr(), max(1, _CELLS_AT_ONCE // len(known)), []
+        for start in range(len(known), len(known) + len(texts), step):
+            similarity = (vectors[start : start + step] @ targets).toarray()
+            places, rows, best = [], np.arange(len(similarity)), []
+            for _ in range(count):
+                places.append(similarity.argmax(1))
+                best.append(similarity[rows, places[-1]])
+                similarity[rows, places[-1]] = -1
+            found.append((np.transpose(best), np.transpose(places)))
+        return np.concatenate([best for best, _ in found]), np.concatenate([places for _, places in found])
+
+
+class SentenceEncoder:
+    """A folder or a name on the Hugging Face hub. A name is downloaded, and the texts never leave the machine."""
+
+    least_similarity = 0.85
+
+    def __init__(self, name: str) -> None:
+        try:
+            import faiss
+            from sentence_transformers import SentenceTransformer
+        except ImportError:
+            raise UserError("--encoder needs two more packages: pip install 'catchfm[mapping]'.") from None
+        try:
+            self._model, self._index = SentenceTransformer(name), faiss.IndexFlatIP
+        except (OSError, ValueError):
+            raise UserError(
+                f"--encoder {name} is neither a model's folder nor a name that can be downloaded."
+            ) from None
+
+    def nearest(self, texts: list[str], known: list[str], count: int) -> tuple[np.ndarray, np.ndarray]:
+        vectors = self._model.encode(known + texts, batch_size=128, normalize_embeddings=True)
+        index = self._index(vectors.shape[1])
+        index.add(vectors[: len(known)])
+        return index.search(vectors[len(known) :], count)

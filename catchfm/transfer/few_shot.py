@@ -1,0 +1,152 @@
+"""EHRSHOT's k-shot protocol on any cohort: a run's weights beside count baselines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catchfm import recipes
+from catchfm.cohort.config import CohortConfig
+from catchfm.config import Config, Overrides, flat, merge, overridden, parse_overrides
+from catchfm.data.fitted_on import FittedOn
+from catchfm.errors import UserError, unknown
+from catchfm.fitting import without
+from catchfm.preparation import Prepared, prepare
+from catchfm.progress import progress
+from catchfm.run_folder import RunFolder
+from catchfm.screening import inherited_data, require_only
+from catchfm.settings import typed
+from catchfm.training.gradient import Decoder, GradientPlugin
+from catchfm.training.registry import plugin_class
+from catchfm.training.saved import SavedModel
+from catchfm.transfer.leaderboard import TASKS, measure, write_results
+from catchfm.transfer.learners import METHODS, Learners
+from catchfm.transfer.shots import ALL, as_meds_labels, draw_shots, read_shots
+
+
+def few_shot(
+    path: Path,
+    overrides: Overrides,
+    out: Path,
+    *,
+    methods: Sequence[str],
+    ks: Sequence[int],
+    replicates: int,
+    benchmark: Path | None = None,
+) -> str:
+    """Write the results in `out`, and return the main ones in words. `benchmark` is one of EHRSHOT's task folders."""
+    run = RunFolder(path)
+    weights = SavedModel(next((folder for folder in (run.pretrained, run.model) if folder.is_dir()), path))
+    _check(weights, methods, ks, replicates, out)
+    run = RunFolder(weights.path.resolve().parent)
+    fitted_on, own = FittedOn.load(run.fitted_on), typed(Config, recipes.read("config", str(run.config_file)))
+    pretrained = weights.path.name == run.pretrained.name or own.train.skipped
+    config, benchmark = _config(run, overrides, out, benchmark)
+    data = prepare(config, weights.vocabulary)
+    assert data.cohort
+    data.cohort.require_cases()
+
+    train, tuning, everyone = data.rows("train"), data.rows("tuning"), data.cohort.population("held_out")
+    record = fitted_on.in_pretraining() if pretrained else fitted_on
+    test = _unseen(everyone, "held_out", record, data)
+    if not pretrained:
+        # Weights that have learnt from these patients' labels would have had more than k of them.
+        train, tuning = _unseen(train, "train", record, data), _unseen(tuning, "tuning", record, data)
+    ks, missing = sorted(set(ks), key=lambda k: (k == ALL, k)), 0
+    if official := benchmark and (benchmark / "all_shots_data.json").exists():
+        ids = pq.ParquetFile(data.events.subject_ids_file).read().sort_by("subject_id")
+        named = (rows.append_column("source_id", _source_ids(rows, ids)) for rows in (train, tuning))
+        shots, missing = read_shots(benchmark / "all_shots_data.json", *named, ks=ks, replicates=replicates)
+    else:
+        shots = draw_shots(train["boolean_value"].to_numpy(), tuning["boolean_value"].to_numpy(), ks, replicates)
+
+    learners = Learners(weights, data, train, tuning, test, shots)
+    codes = learners.samples[2].require_known_codes()
+    out.mkdir(mode=0o700, parents=True, exist_ok=True)
+    risks = {}
+    for method in dict.fromkeys(methods):
+        learn = learners[method]
+        with progress(METHODS[method], len(shots)) as advance:
+            for shot in shots:
+                risks[method, shot.k, shot.replicate] = learn(shot)
+                advance(1)
+
+    labels, patients = test["boolean_value"].to_numpy(), test["subject_id"].to_numpy()
+    facts = {
+        "model": weights.card["plugin"],
+        "pretrained": pretrained,
+        "task": _task(config, benchmark),
+        "official": bool(official),
+        "missing_keys": missing,
+        "left_out": len(np.unique(everyone["subject_id"])) - len(np.unique(patients)),
+        "codes": codes,
+        "counts": {"patients": len(np.unique(patients)), "rows": len(labels), "cases": int(labels.sum())},
+        "source": data.events.info["name"],
+        "simulated": data.events.info["simulated"],
+        "resamples": config.evaluation.resamples,
+    }
+    return write_results(out, measure(risks, labels, patients, config.evaluation.resamples, config.seed), facts)
+
+
+def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], replicates: int, out: Path) -> None:
+    name = weights.card["plugin"]
+    for method in methods:
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+        if not issubclass(plugin_class(name), {"probe": GradientPlugin, "fine_tune": Decoder}.get(method, object)):
+            raise UserError(f"The weights of {name} cannot be used by --method {method}: give the run of a decoder.")
+    if replicates < 1 or not ks or any(k < 1 and k != ALL for k in ks):
+        raise UserError("--replicates and each --k must be 1 or more.")
+    if out.is_file():
+        raise UserError(f"--out must be a folder, and {out} is a file.")
+
+
+def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | None) -> tuple[Config, Path | None]:
+    """The run's settings under those given, with a benchmark's labels as the cohort."""
+    given = parse_overrides(overrides)
+    require_only(given, "few_shot", "data", "cohort", "train", "trainer", "evaluation.resamples", "vocabulary.code_map")
+    named, own = flat(given), recipes.read("config", str(run.config_file))
+    own |= {"data": inherited_data(run.path, given), "trainer": {"devices": 1}, "out": str(out)}
+    own = merge(
+        own, {"train": {"max_steps": None}, "vocabulary": {"code_map": None}, "evaluation": {"resamples": 1000}}
+    )
+    if named.keys() & {"data.source", "data.path", "cohort.task"}:
+        own["cohort"]["labels"] = None
+    config = typed(Config, overridden(own, given))
+    if config.train.skipped:
+        raise UserError("few_shot needs a cohort: set train.max_steps or train.epochs above 0.")
+    if config.trainer["devices"] != 1 or config.trainer.get("num_nodes", 1) != 1:
+        raise UserError("few_shot runs on one device: leave out trainer.devices and trainer.num_nodes.")
+    if config.data.source == "ehrshot" and config.data.path and not (benchmark or config.cohort.labels):
+        benchmark = Path(config.data.path).expanduser() / "benchmark" / "new_pancan"
+    if not benchmark:
+        return config, None
+    if rules := [key for key in named if key.startswith("cohort.") and key != "cohort.history_months"]:
+        raise UserError(f"A benchmark's labels are a whole cohort, so {rules[0]} would do nothing: leave it out.")
+    labels = as_meds_labels(benchmark / "labeled_patients.csv", config.cache)
+    return replace(
+        config, cohort=CohortConfig(labels=str(labels), history_months=config.cohort.history_months)
+    ), benchmark
+
+
+def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> pa.Table:
+    rows = without(rows, fitted_on.among(data.patients(split), data.shards))
+    if not 0 < (cases := int(rows["boolean_value"].to_numpy().sum())) < len(rows):
+        raise UserError(
+            f"Without the patients on whom the weights were fitted, the {split} split has {cases:,} cases in "
+            f"{len(rows):,} rows: use other patients, or a run that was pretrained on none of the held-out ones."
+        )
+    return rows
+
+
+def _source_ids(rows: pa.Table, ids: pa.Table) -> pa.ChunkedArray:
+    return ids["source_id"].take(np.searchsorted(ids["subject_id"].to_numpy(), rows["subject_id"].to_numpy()))
+
+
+def _task(config: Config, benchmark: Path | None) -> str:
+    if benchmark:
+        return TASKS.get(benchmark.resolve().name, benchmark.resolve().name)
+    return Path(config.cohort.labels or config.cohort.task).stem
