@@ -86,7 +86,7 @@ def by_patient(stream: Iterable[Rows], scratch: Path, codes: list[str]) -> Itera
         if not runs:
             return
         code_rank = np.argsort(sorted(range(len(codes)), key=codes.__getitem__))
-        before = sum(run - run[0] for run in runs)
+        before = np.sum(runs, axis=0) - sum(run[0] for run in runs)
         for first, end in pairwise(np.union1d(run_starts(before // BATCH_ROWS), [1 << _BUCKET_BITS])):
             pieces = []
             for run in runs:

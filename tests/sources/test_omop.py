@@ -6,7 +6,8 @@ RECORDS = {
     "1,-5,2010-03-01,2010-03-20\n2,-5,2011-01-01,2040-01-01\n",
     "condition_occurrence.csv": "person_id,condition_concept_id,condition_start_date,visit_occurrence_id,"
     "condition_source_value,condition_source_concept_id\n"
-    "-5,0,2010-03-01,1,5771   ,0\n-5,11,2011-01-01,2,C3410,10\n-5,11,2012-01-01,,254637007,0\n-5,11,2013-01-01,,1570,14\n",
+    "-5,0,2010-03-01,1,5771   ,0\n-5,11,2011-01-01,2,C3410,10\n-5,11,2012-01-01,,254637007,0\n"
+    "-5,11,2013-01-01,,1570,14\n",
     "drug_exposure.csv": "person_id,drug_concept_id,drug_exposure_start_date,drug_exposure_start_datetime,"
     "visit_occurrence_id\n-5,13,2010-03-02,2010-03-02 08:00:00,1\n",
 }
@@ -14,7 +15,8 @@ VOCABULARY = {
     "CONCEPT.csv": "concept_id\tconcept_name\tdomain_id\tvocabulary_id\tconcept_code\n"
     "0\tNone\tMetadata\tNone\tNo matching concept\n"
     '10\t"Upper lobe\tCondition\tICD10CM\tC34.10\n11\tNSCLC\tCondition\tSNOMED\t254637007\n'
-    "12\tLung cancer\tCondition\tSNOMED\t363358000\n13\tMetformin\tDrug\tRxNorm\t6809\n14\tOurs\tCondition\tSite\t1570\n",
+    "12\tLung cancer\tCondition\tSNOMED\t363358000\n13\tMetformin\tDrug\tRxNorm\t6809\n"
+    "14\tOurs\tCondition\tSite\t1570\n",
     "CONCEPT_RELATIONSHIP.csv": "concept_id_1\tconcept_id_2\trelationship_id\tinvalid_reason\n"
     "10\t11\tMaps to\t\n10\t13\tMaps to\tD\n11\t10\tMapped from\t\n",
     "CONCEPT_ANCESTOR.csv": "ancestor_concept_id\tdescendant_concept_id\n12\t11\n11\t11\n",

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,7 @@ def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: P
     constants = {column: _from_name(file, column, pattern) for column, pattern in table.from_name.items()}
     bad, first_bad = Counter[str](), dict[str, int]()
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
-    with pq.ParquetWriter(target, schema, write_statistics=False) as writer, closing(blocks):
+    with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
         for block in blocks:
             tally.read += len(block.lines) + block.skipped
             tally.dropped["empty or a header"] += block.skipped
