@@ -2,3 +2,4 @@
 model:
   name: scikit_learn
   estimator: knn
+  columns: 200

@@ -1,3 +1,4 @@
 model:
   name: scikit_learn
   estimator: naive_bayes
+  columns: 200

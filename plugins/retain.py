@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from catchfm.data.views.visits import Visits, VisitView
 from catchfm.errors import require_at_least
-from catchfm.training.bags import BagPlugin, Bags, by_step
+from catchfm.training.bags import BagPlugin, Bags, by_step, how_long_ago
 
 
 class Network(nn.Module):
@@ -25,8 +25,8 @@ class Network(nn.Module):
     def forward(self, visits: Visits) -> Tensor:
         order, count = by_step(visits.lengths, newest_first=True), len(visits.lengths)
         embedded = self.bags.of(visits).index_select(0, order.data)
-        days, sample = visits.days_before[order.data, None], torch.repeat_interleave(visits.lengths)[order.data]
-        timed = torch.cat([embedded, days / 365, days.log1p() / 2 - 2], 1)
+        sample = torch.repeat_interleave(visits.lengths)[order.data]
+        timed = torch.cat([embedded, how_long_ago(visits.days_before[order.data])], 1)
         alpha_states, beta_states = self._recur(timed, order.batch_sizes.tolist())
 
         energy = self.alpha(alpha_states)[:, 0].float()

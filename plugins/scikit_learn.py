@@ -36,7 +36,7 @@ _ESTIMATORS: dict[str, tuple[Any, dict[str, Any], str, list[float]]] = {
         "min_samples_leaf",
         [5, 20],
     ),
-    "knn": (KNeighborsClassifier, {"metric": "cosine"}, "n_neighbors", [15, 50, 150]),
+    "knn": (KNeighborsClassifier, {"metric": "cosine"}, "n_neighbors", [15, 100, 300]),
 }
 # Beyond the estimators and arrays that skops itself trusts.
 _TRUSTED = ["sklearn.tree._tree.Tree"]
@@ -79,6 +79,8 @@ class ScikitLearn(CountPlugin):
             )
         except ValueError as error:
             raise UserError(f"scikit-learn refuses model.parameters: {str(error).splitlines()[0]}") from None
+        if kind is RandomForestClassifier:
+            self.estimator.n_jobs = None  # threads would add up the trees in any order, and scores would not repeat
 
     def log_odds(self, inputs: Any) -> np.ndarray:
         return _log_odds(self.estimator, _scaled(inputs))

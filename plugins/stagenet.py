@@ -1,18 +1,19 @@
 """StageNet (Gao et al., 2020, arXiv 2001.10054): an LSTM with ordered memory, and a convolution weighted by stage.
 
 Input: the `visits` view. Age and sex enter as the newest visit, whose interval is the time since the last real one.
-As in PyHealth's layer, stage variation is 1 - mean(master forget gate). Intervals enter as logarithms, there is no
-DropConnect, and the convolution is computed only at the prediction time.
+As in PyHealth's layer, stage variation is 1 - mean(master forget gate). Intervals enter as logarithms, beside how
+long ago the visit was. There is no DropConnect, and the convolution is computed only at the prediction time.
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from catchfm.data.views.visits import Visits, VisitView
 from catchfm.errors import require_at_least
-from catchfm.training.bags import BagPlugin, Bags, by_step
+from catchfm.training.bags import BagPlugin, Bags, by_step, how_long_ago
 
 
 class Network(nn.Module):
@@ -21,7 +22,7 @@ class Network(nn.Module):
         hidden, narrow = levels * level_width, max(levels * level_width // 6, 1)
         self.bags, self.levels, self.window, self.dropout = bags, levels, window, nn.Dropout(dropout)
         # The outputs are the master forget and input gates, then the forget, input and output gates and the candidate.
-        self.input = nn.Linear(bags.embedding_dim + 1, 2 * levels + 4 * hidden)
+        self.input = nn.Linear(bags.embedding_dim + 3, 2 * levels + 4 * hidden)
         self.recurrent = nn.Linear(hidden, 2 * levels + 4 * hidden, bias=False)
         self.convolution = nn.Linear(window * hidden, hidden)
         self.theme = nn.Sequential(nn.Linear(hidden, narrow), nn.ReLU(), nn.Linear(narrow, hidden), nn.Sigmoid())
@@ -35,8 +36,8 @@ class Network(nn.Module):
     def forward(self, visits: Visits) -> Tensor:
         order, ends = by_step(visits.lengths), visits.lengths.cumsum(0)
         intervals = (visits.days_before.roll(1) - visits.days_before).index_fill(0, ends - visits.lengths, 0)
-        timed = torch.cat([self.bags.of(visits), intervals[:, None].log1p() / 4], 1).index_select(0, order.data)
-        states, variation = self._recur(self.input(timed).split(order.batch_sizes.tolist()))
+        timed = torch.cat([self.bags.of(visits), intervals[:, None].log1p() / 4, how_long_ago(visits.days_before)], 1)
+        states, variation = self._recur(self.input(timed.index_select(0, order.data)).split(order.batch_sizes.tolist()))
 
         back = torch.arange(self.window, 0, -1, device=ends.device)
         recent, real = order.data.argsort()[(ends[:, None] - back).clamp(min=0)], back <= visits.lengths[:, None]
@@ -71,14 +72,16 @@ class StageNet(BagPlugin):
     @dataclass
     class Config(BagPlugin.Config):
         visits: int | None = 200  # a longer history keeps its newest; null keeps all
-        width: int = 64
+        width: int = 32
         levels: int = 3
-        level_width: int = 24
+        level_width: int = 12
         window: int = 10  # visits in the convolution
 
         def __post_init__(self) -> None:
             super().__post_init__()
             require_at_least(self, 1, "visits", "width", "levels", "level_width", "window")
+
+    defaults: ClassVar = {"train": BagPlugin.defaults["train"] | {"learning_rate": 5e-3}}
 
     def view(self) -> VisitView:
         return VisitView(self.config.visits)

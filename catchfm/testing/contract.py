@@ -60,9 +60,9 @@ class PluginContract:
         _assert_same(_scores(trial, shuffled), together[shuffled])
 
     def test_ignores_events_after_the_prediction_time(self, trial: Trial) -> None:
-        twins = [planted.TWIN], [planted.DIAGNOSED_TWIN]
-        np.testing.assert_equal(*(_plain(trial.model.view()(trial.held_out.cut(np.array(row)))) for row in twins))
-        np.testing.assert_equal(*(_scores(trial, row) for row in twins))
+        one, other = (trial.held_out.cut(np.array([row])) for row in (planted.TWIN, planted.DIAGNOSED_TWIN))
+        np.testing.assert_equal(_plain(trial.model.view()(one)), _plain(trial.model.view()(other)))
+        np.testing.assert_equal(trial.model.score(one), trial.model.score(other))
 
     def test_scores_patients_with_no_history_age_or_sex(self, trial: Trial) -> None:
         for rows in [planted.NO_HISTORY, planted.NOTHING_KNOWN], [planted.NOTHING_KNOWN], [planted.NO_AGE_OR_SEX]:

@@ -42,8 +42,8 @@ class BagPlugin(GradientPlugin):
     @dataclass
     class Config:
         codes: int | None = 200  # those that best tell cases from the others get embeddings of their own; null is all
-        code_dropout: float = 0.3
-        dropout: float = 0.3
+        code_dropout: float = 0.15
+        dropout: float = 0.1
 
         def __post_init__(self) -> None:
             require_at_least(self, 1, "codes")
@@ -67,6 +67,11 @@ class BagPlugin(GradientPlugin):
 
     def bags(self, width: int) -> Bags:
         return Bags(len(self.vocabulary), self.features.get("codes", []), width, self.config.code_dropout)
+
+
+def how_long_ago(days_before: Tensor) -> Tensor:
+    """Two inputs for each bag: years, and a logarithm that tells the last weeks apart."""
+    return torch.stack([days_before / 365, days_before.log1p() / 2 - 2], 1)
 
 
 def by_step(lengths: Tensor, *, newest_first: bool = False) -> PackedSequence:

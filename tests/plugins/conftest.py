@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from catchfm.testing.contract import planted_data
@@ -12,3 +14,12 @@ def planted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def language_model(tmp_path_factory):
     return write_language_model(tmp_path_factory.mktemp("language model"), "gpt_neox")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _quick_collections():
+    """Each phase collects garbage first, which takes longer than these models do to train if it walks every import."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()

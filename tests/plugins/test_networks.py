@@ -35,12 +35,16 @@ def embedded(model, sample):
     return [(float(day), table[bag].sum(0), len(bag)) for day, bag in zip(visits.days_before, bags, strict=False)]
 
 
+def ago(days):
+    return torch.tensor([days / 365, np.log1p(days) / 2 - 2], dtype=torch.float32)
+
+
 def retain(net, visits):
     """Steps 1 to 5 of the paper."""
     g = h = torch.zeros(net.alpha.in_features)
     e, weighted = [], []
     for days, v, _ in reversed(visits):
-        timed = torch.cat([v, torch.tensor([days / 365, np.log1p(days) / 2 - 2], dtype=torch.float32)])
+        timed = torch.cat([v, ago(days)])
         g, h = net.alpha_gru(timed, g), net.beta_gru(timed, h)
         e.append(net.alpha(g))
         weighted.append(torch.tanh(net.beta(h)) * v)
@@ -52,7 +56,7 @@ def stagenet(net, visits):
     h = c = torch.zeros(size)
     states, variations, before = [h] * window, [torch.zeros(())] * window, visits[0][0]
     for days, v, _ in visits:
-        gates = net.input(torch.cat([v, torch.tensor([before - days]).log1p() / 4])) + net.recurrent(h)
+        gates = net.input(torch.cat([v, torch.tensor([before - days]).log1p() / 4, ago(days)])) + net.recurrent(h)
         master_f = gates[:levels].softmax(0).cumsum(0).repeat_interleave(size // levels)
         master_i = gates[levels : 2 * levels].softmax(0).flip(0).cumsum(0).flip(0).repeat_interleave(size // levels)
         f, i, o, new = gates[2 * levels :].chunk(4)
