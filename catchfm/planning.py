@@ -1,2 +1,135 @@
-def require_fit(config, codes=1):
-    pass
+"""What a run would need, for `--dry-run` and for refusing one that cannot fit."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from catchfm import recipes
+from catchfm.config import Config, load_config
+from catchfm.data.streams import BlockStream
+from catchfm.data.vocabulary import Vocabulary
+from catchfm.errors import UserError
+from catchfm.fitting import Fitting, check_model, earlier_vocabulary, new_model, pretrains
+from catchfm.preparation import Prepared, prepare
+from catchfm.run_folder import RunFolder
+from catchfm.training import hardware
+from catchfm.training.footprint import Footprint, footprint
+from catchfm.training.gradient import Decoder, GradientPlugin, Phase
+from catchfm.training.plugin import Plugin
+from catchfm.training.trainer import make_trainer
+
+NHIRD_CODES = 185_138
+
+
+def sized_model(config: Config, codes: int) -> Plugin:
+    """A model whose vocabulary has that size and nothing else. It has no network yet."""
+    blank = Vocabulary.empty().table
+    return new_model(config, Vocabulary(blank.take(pa.repeat(0, codes))))
+
+
+def require_fit(config: Config, codes: int = 1) -> None:
+    """Refuse a decoder that needs more memory than a device has. Before the data is read, `codes` is a lower bound."""
+    if not isinstance(model := sized_model(config, codes), Decoder):
+        return
+    trainer = make_trainer(model, config.trainer)
+    devices, bf16 = trainer.num_devices * trainer.num_nodes, trainer.precision == "bf16-mixed"
+    available = hardware.memory_bytes(trainer.strategy.root_device, trainer.num_devices)
+    if (needed := _footprint(config, codes, devices, bf16).bytes_per_device) <= available:
+        return
+
+    # A size is named only if it leaves room for the tensors' overheads and, until it is known, for a large vocabulary.
+    def fits(other: Config) -> bool:
+        return _footprint(other, codes if codes > 1 else NHIRD_CODES, devices, bf16).bytes_per_device < 0.85 * available
+
+    sizes = {name: size for name, size in _shipped_configs(config.model["name"]).items() if fits(size)}
+    advice = ["more devices"]
+    if sizes:
+        advice.insert(0, f"--config {max(sizes, key=lambda name: _footprint(sizes[name], codes, 1, bf16).weights)}")
+    lean = {
+        name: replace(getattr(config, name), micro_batch_size=1, activation_checkpointing=True)
+        for name in ("pretrain", "train")
+    }
+    if fits(replace(config, **lean)):
+        advice.insert(0, "micro_batch_size=1 and activation_checkpointing=true in pretrain and train")
+    raise UserError(
+        f"This model needs at least {needed / 1e9:,.1f} GB on each device, and there is {available / 1e9:,.1f} GB. "
+        f"Use {', or '.join(advice)}."
+    )
+
+
+def _shipped_configs(plugin: str) -> dict[str, Config]:
+    """The shipped configs of that plugin."""
+    names = (
+        name for name in recipes.shipped("config") if load_config(name, with_model=False).model.get("name") == plugin
+    )
+    return {name: load_config(name) for name in names}
+
+
+def print_plan(config: Config) -> None:
+    """Prepare the data, which the real run then finds in the cache, and print what the model would need for it."""
+    check_model(replace(config, trainer={}))  # the devices that it names may be on another machine
+    data = prepare(config, earlier_vocabulary(config))
+    model = new_model(config, Fitting(config, data, RunFolder(Path(config.out))).vocabulary)
+    rows = _data_rows(config, data, model)
+    columns = {"This data": dict(rows)}
+    if isinstance(model, Decoder):
+        items = BlockStream(data.records(config.cohort.pretrain_split, model.vocabulary), model.record_view(), 0)
+        sizes = {"This data": len(model.vocabulary)}
+        sizes |= {"With NHIRD's vocabulary": NHIRD_CODES} if data.events.info["simulated"] else {}
+        columns = {name: rows | _decoder_rows(config, codes, items.items_per_epoch) for name, codes in sizes.items()}
+    table = Table("", *(Column(name, justify="right") for name in columns), box=box.SIMPLE_HEAD, show_edge=False)
+    for row in columns["This data"]:
+        table.add_row(row, *(column[row] for column in columns.values()))
+    Console(markup=False, highlight=False).print(table, "Nothing was trained.")
+
+
+def _data_rows(config: Config, data: Prepared, model: Plugin) -> dict[str, str]:
+    rows = {"Patients": f"{data.events.info['patients']:,}", "Vocabulary": f"{len(model.vocabulary):,}"}
+    if data.cohort:
+        samples = data.samples(data.rows("train"), model.vocabulary)
+        rows |= {"Training rows": f"{len(samples):,}", "Training cases": f"{samples.labels.sum():,}"}
+        if isinstance(model, GradientPlugin):
+            epoch = len(samples.thinned(config.train.negatives_per_case, np.random.default_rng(0)))
+            rows["Training steps, at most"] = f"{model.steps(config.train, epoch):,}"
+            model.features = model.select_features(samples)
+            with torch.device("meta"):
+                rows["Weights"] = f"{sum(weight.numel() for weight in model.build().parameters()):,}"
+    return rows
+
+
+def _decoder_rows(config: Config, codes: int, blocks_per_epoch: float) -> dict[str, str]:
+    model, bf16 = sized_model(config, codes), str(config.trainer.get("precision", "bf16")).startswith("bf16")
+    assert isinstance(model, Decoder)
+    rows = {"Vocabulary": f"{codes:,}", "Weights": f"{_footprint(config, codes, 1, bf16).weights:,}"}
+    if pretrains(config):
+        steps = model.steps(config.pretrain, blocks_per_epoch)
+        tokens = steps * config.pretrain.batch_size * model.record_view().context
+        rows["Pretraining steps"], rows["Pretraining tokens"] = f"{steps:,}", f"{tokens:,}"
+        rows["Pretraining epochs"] = f"{steps * config.pretrain.batch_size / max(blocks_per_epoch, 1e-9):,.1f}"
+        rows["FLOPs a token"] = f"{model.flops_per_token():.3g}"
+        rows["Pretraining FLOPs"] = f"{model.flops_per_token() * tokens:.3g}"
+    asked = config.trainer.get("devices")
+    per_node = len(asked) if isinstance(asked, list) else asked
+    counts = (
+        [per_node * config.trainer.get("num_nodes", 1)]
+        if isinstance(per_node, int) and per_node > 0
+        else [1, 2, 4, 8, 16]
+    )
+    for devices in counts:
+        needed = _footprint(config, codes, devices, bf16).bytes_per_device
+        rows[f"Memory per device, on {devices} in {'bf16' if bf16 else 'fp32'}"] = f"{needed / 1e9:,.1f} GB"
+    return rows
+
+
+def _footprint(config: Config, codes: int, devices: int, bf16: bool) -> Footprint:
+    """The most that either phase needs."""
+    model = sized_model(config, codes)
+    assert isinstance(model, Decoder)
+    phases = [Phase(section, steps=1, seed=0) for section in (config.pretrain, config.train) if not section.skipped]
+    return Footprint(*map(max, zip(*(footprint(model, phase, devices, bf16) for phase in phases), strict=True)))

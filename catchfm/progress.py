@@ -15,7 +15,7 @@ console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, qu
 @contextmanager
 def progress(label: str, total: float | None = None) -> Iterator[Callable[[float], None]]:
     """Show a bar while the block runs, and yield the function that advances it."""
-    columns = TextColumn("{task.description:<24}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    columns = TextColumn("{task.description:<26}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, refresh_per_second=4) as bar:
         task = bar.add_task(label, total=total)
         yield lambda amount: bar.advance(task, amount)

@@ -17,3 +17,11 @@ def public_data():
     if not folder:
         pytest.skip("CATCHFM_PUBLIC_DATA is not set")
     return Path(folder)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")

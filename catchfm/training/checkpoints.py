@@ -1,7 +1,6 @@
 """Checkpoints of a phase: sharded, published by a rename, and loadable on any number of devices."""
 
 import json
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -15,8 +14,6 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 
 from catchfm import storage
 from catchfm.errors import UserError
-
-warnings.filterwarnings("ignore", "torch.distributed is disabled, unavailable or uninitialized")
 
 
 @dataclass

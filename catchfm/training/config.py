@@ -1,7 +1,6 @@
 """The `pretrain` and `train` sections of a config."""
 
 from dataclasses import dataclass, field
-from math import ceil
 
 from catchfm.errors import UserError, require_at_least
 
@@ -39,9 +38,6 @@ class PhaseConfig:
     def skipped(self) -> bool:
         return (self.epochs if self.max_steps is None else self.max_steps) == 0
 
-    def steps(self, items_per_epoch: float) -> int:
-        return ceil(self.epochs * items_per_epoch / self.batch_size) if self.max_steps is None else self.max_steps
-
     def rate(self, step: int, steps: int) -> float:
         """Warmup, stable, decay: the learning rate of a step, counted from 0."""
         rising = (step + 1) / max(self.warmup * steps, 1)
@@ -55,6 +51,11 @@ class PhaseConfig:
 class PretrainConfig(PhaseConfig):
     eval_batches: int | None = 4
     start_from: str | None = None
+    flops: float | None = None  # a compute budget, which sets the steps unless max_steps does
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "flops")
 
 
 @dataclass
@@ -62,10 +63,13 @@ class TrainConfig(PhaseConfig):
     epochs: float = 20.0
     negatives_per_case: float | None = 10.0
     patience: int | None = 3
+    label_fraction: float = 1.0  # the share of the training patients whose labels are used
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "negatives_per_case", "patience")
+        if not 0 < self.label_fraction <= 1:
+            raise UserError(f"train.label_fraction must be above 0 and at most 1, not {self.label_fraction}.")
 
 
 # These change how a phase is carried out, and not its result, so a run may resume with other values.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import isfinite
+from math import ceil, isfinite
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -76,6 +76,12 @@ class GradientPlugin(Plugin):
     def log_odds(self, inputs: Any) -> np.ndarray:
         with torch.inference_mode():
             return self.network(default_convert(inputs)).cpu().double().numpy()
+
+    def steps(self, config: PhaseConfig, items_per_epoch: float) -> int:
+        """How many steps a phase takes, unless it stops early."""
+        return (
+            ceil(config.epochs * items_per_epoch / config.batch_size) if config.max_steps is None else config.max_steps
+        )
 
     def network_for(self, phase: Phase) -> nn.Module:
         """That phase's network, with its frozen weights marked."""
@@ -169,6 +175,11 @@ class Decoder(GradientPlugin):
     def activation_bytes(self, tokens: int, phase: Phase, value_bytes: int) -> int:
         """The memory that one pass over this many tokens needs, apart from weights and their gradients."""
         raise NotImplementedError
+
+    def steps(self, config: PhaseConfig, items_per_epoch: float) -> int:
+        if isinstance(config, PretrainConfig) and config.flops and config.max_steps is None:
+            return max(1, int(config.flops / (self.flops_per_token() * self.record_view().context * config.batch_size)))
+        return super().steps(config, items_per_epoch)
 
     def network_for(self, phase: Phase) -> nn.Module:
         self.phase = phase

@@ -52,6 +52,8 @@ def pretrain(model: Decoder, records: Samples, tuning: Samples, config: Pretrain
 
 
 def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig, job: Job) -> SavedModel:
+    if model.is_its_data:
+        storage.remove(job.result)  # it holds no fitted model to go on from
     if not job.result.exists():
         random = np.random.default_rng(job.seed)
         # Tuning is thinned as training is, so that its loss is least where the model is best.
@@ -76,7 +78,7 @@ def _fit(model: Plugin, train: Any, tuning: Any, config: PhaseConfig, job: Job) 
     else:
         assert isinstance(model, GradientPlugin)
         start_from = job.start_from.path if job.start_from else None
-        model.phase = Phase(config, config.steps(train.items_per_epoch), job.seed, start_from)
+        model.phase = Phase(config, model.steps(config, train.items_per_epoch), job.seed, start_from)
         record = fit_by_gradients(trainer, model, train, tuning, job.checkpoints)
     with written_together(trainer, job.result) as folder:
         save_model(model, job.plugin, asdict(record) | {"seconds": perf_counter() - started}, folder)

@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ModelParallelStrategy
 
 from catchfm.data.module import StreamModule
@@ -47,27 +49,29 @@ _REPLACED = {
     "use_distributed_sampler": "trainer.devices",
 }
 _PRECISIONS = ("32-true", "bf16-mixed")
-
-for _name in ("lightning.pytorch", "lightning.fabric"):
-    logging.getLogger(_name).setLevel(logging.WARNING)
-for _message in (
+# Warnings that a user can do nothing about, or that do not apply to how the Trainer is used here.
+_NOISE = (
     "does not have many workers",
     "configure_optimizers` returned `None`",
     "treespec, LeafSpec",
+    "returned a view tensor",
     "`tensorboardX` has been removed",
     "smaller than the logging interval",
-):
-    warnings.filterwarnings("ignore", f".*{_message}")
+    "torch.distributed is disabled, unavailable or uninitialized",
+)
 
 
 def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = None) -> Trainer:
     """A Trainer with the config's `trainer` settings. On more than one device it shards with FSDP2."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", f".*({'|'.join(_NOISE)})")
     for key in settings:
         if key in _REPLACED:
             raise UserError(f"trainer.{key} is not used here. Set {_REPLACED[key]} instead.")
         if key not in (keys := inspect.signature(Trainer).parameters):
             raise unknown("key", f"trainer.{key}", (f"trainer.{name}" for name in keys))
-    single = isinstance(model, FittedPlugin)
+    single, (launched, nodes) = isinstance(model, FittedPlugin), _launched()
     options: dict[str, Any] = {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
         "enable_progress_bar": False,
@@ -76,6 +80,7 @@ def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = No
         "use_distributed_sampler": False,
         "max_epochs": 1,
         "default_root_dir": logs,
+        **({"devices": launched // nodes, "num_nodes": nodes} if launched else {"plugins": LightningEnvironment()}),
         **settings,
         **({} if logs else {"logger": False}),
         **({"accelerator": "cpu", "devices": 1, "num_nodes": 1, "precision": "32-true"} if single else {}),
@@ -83,6 +88,9 @@ def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = No
     try:
         found = Trainer(**options)
         device, ranks = found.strategy.root_device, found.num_devices * found.num_nodes
+        if launched and ranks != launched:
+            wanted = "this model runs in one" if single else f"trainer.devices and trainer.num_nodes ask for {ranks}"
+            raise UserError(f"{launched} processes were launched, but {wanted}.")
         if "precision" not in options and hardware.has_bf16(device) and (device.type != "cpu" or model.bf16_on_cpu):
             options["precision"] = "bf16-mixed"
         if ranks > 1:
@@ -110,7 +118,9 @@ def fit_by_gradients(trainer: Trainer, model: GradientPlugin, train: Stream, tun
         micro_batch_size=config.micro_batch_size,
         workers=config.workers,
     )
-    with progress("Pretraining" if model.phase.pretraining else "Training", model.phase.steps) as advance:
+    epochs = model.phase.steps * config.batch_size / train.items_per_epoch
+    label = f"Pretraining, {epochs:,.2f} epochs" if model.phase.pretraining else "Training"
+    with progress(label, model.phase.steps) as advance:
         supervisor = Supervisor(model, data, Checkpoints(folder), advance)
         trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
         with supervisor.catching_signals():
@@ -144,6 +154,14 @@ def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.nda
     if not log_odds.isfinite().all():
         raise UserError("The model gives scores that are not finite. Train it again with a lower learning rate.")
     return log_odds.numpy()
+
+
+def _launched() -> tuple[int, int]:
+    """The processes that torchrun or srun started, and their nodes. With none, Lightning starts them itself."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return int(os.environ["WORLD_SIZE"]), int(os.environ["GROUP_WORLD_SIZE"])
+    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
+    return (tasks, int(os.environ["SLURM_STEP_NUM_NODES"])) if tasks > 1 else (0, 1)
 
 
 def _advancing(advance: Callable[[float], None]) -> LambdaCallback:

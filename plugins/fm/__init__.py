@@ -141,7 +141,7 @@ class CatchFM(Decoder):
 
     def activation_bytes(self, tokens: int, phase: Phase, value_bytes: int) -> int:
         layers, width = self.config.layers, self.config.width
-        block = tokens * width * 18 * value_bytes
+        block = tokens * width * 16 * value_bytes
         kept = (
             block + layers * tokens * width * value_bytes if phase.config.activation_checkpointing else layers * block
         )

@@ -83,7 +83,7 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
 
 def _to_gradient(logits: Tensor, targets: Tensor) -> Tensor:
     """Overwrite logits with the loss's gradient, worked out in fp32, and return the summed loss."""
-    log_probabilities = logits.log_softmax(1, dtype=torch.float32)
-    picked = log_probabilities.gather(1, targets)
-    logits.copy_(log_probabilities.exp_().scatter_(1, targets, picked.expm1()))
-    return -picked.sum()
+    probabilities = logits.softmax(1, dtype=torch.float32)
+    picked = probabilities.gather(1, targets)
+    logits.copy_(probabilities.scatter_(1, targets, picked - 1))
+    return -picked.clamp(min=torch.finfo(torch.float32).tiny).log().sum()

@@ -1,0 +1,1 @@
+"""IsoFLOP sweeps, and the scaling laws that they give."""

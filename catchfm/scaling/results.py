@@ -1,0 +1,38 @@
+"""A sweep's table, laws and figure."""
+
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from catchfm import storage
+from catchfm.errors import UserError
+from catchfm.evaluation.tables import write_csv
+from catchfm.scaling.figure import draw
+from catchfm.scaling.laws import PowerLaw, fit_laws, valleys
+from catchfm.scaling.sweep import Job
+
+
+def write_results(jobs: list[Job], out: Path) -> tuple[PowerLaw, PowerLaw]:
+    """Write runs.csv, scaling.png and laws.json from the jobs that have finished."""
+    runs = [
+        {"flops": job.flops, "weights": job.size.weights, "tokens": job.tokens, "loss": loss, "size": job.size.name}
+        for job in jobs
+        if (loss := job.loss()) is not None
+    ]
+    if not runs:
+        raise UserError(f"No run of the sweep has finished in {out}.")
+    table, laws = pa.Table.from_pylist(runs), tuple[PowerLaw, ...]()
+    write_csv(out / "runs.csv", table)
+    budgets = valleys(*(np.asarray(table[name], float) for name in ("flops", "weights", "tokens", "loss")))
+    storage.remove(out / "laws.json")
+    try:
+        laws = for_weights, for_tokens = fit_laws(budgets)
+    finally:
+        draw(out / "scaling.png", budgets, laws, f"IsoFLOP sweep on {jobs[0].config.data.source} records")
+    fitted_on = [valley.flops for valley in budgets if valley.bracketed]
+    storage.write_json(
+        out / "laws.json", {"weights": asdict(for_weights), "tokens": asdict(for_tokens), "budgets": fitted_on}
+    )
+    return for_weights, for_tokens

@@ -1,0 +1,2 @@
+base: fm_paper
+model: {layers: 6, width: 768, heads: 8}

@@ -1,0 +1,61 @@
+from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from catchfm.data.module import Steps
+from catchfm.data.samples import Samples
+from catchfm.data.streams import BlockStream, SampleStream
+from catchfm.data.views.tokens import EOS, TokenView
+from tests.data.records import shards_of, vocabulary_of
+
+VIEW = TokenView(context=8)
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    lengths = [1, 2, 3, 9, 20]
+    people = {n: [f"2010-01-{event // 2 + 1:02} X/{n}-{event:02}" for event in range(n)] for n in lengths}
+    stored = shards_of(tmp_path_factory.mktemp("streams"), people)
+    return Samples.whole_records(np.arange(5), stored, vocabulary_of(stored), None)
+
+
+def test_an_epoch_of_blocks_holds_every_pair_of_neighbouring_tokens_once(records):
+    stream = BlockStream(records, VIEW, seed=0, repeat=False)
+    whole = VIEW.whole(records.cut(np.arange(5)))
+    expected = Counter((a, b) for a, b in pairwise(whole.ids.tolist()) if a != EOS)
+    found = Counter()
+    for block in range(int(np.ceil(stream.items_per_epoch))):
+        tokens, targets = stream.load(block, block + 1)
+        assert len(tokens.ids) == tokens.lengths.sum() == stream.targets(block, block + 1)
+        # No sequence runs from one patient into the next.
+        assert set(np.flatnonzero(targets == EOS)) <= set(np.cumsum(tokens.lengths) - 1)
+        found.update(zip(tokens.ids.tolist(), targets.tolist(), strict=True))
+    assert found == expected
+
+
+@pytest.mark.parametrize(("ranks", "micro_batch_size"), [(1, 2), (2, None), (3, 1), (8, 4)])
+def test_a_step_is_the_same_however_ranks_and_passes_divide_it(records, ranks, micro_batch_size):
+    for stream in (BlockStream(records, VIEW, seed=1), SampleStream(records, VIEW, seed=1)):
+        for number in (0, 3):  # the later one is in another epoch
+            shares = [Steps(stream, 100, 5, micro_batch_size, rank, ranks)[number].parts for rank in range(ranks)]
+            assert len({len(share) for share in shares}) == 1
+            parts = sorted((part for share in shares for part in share if not part.spare), key=lambda p: p.first_item)
+            (whole,) = Steps(stream, 100, 5, None, 0, 1)[number].parts
+            for field, expected in enumerate(whole.inputs):
+                assert np.concatenate([part.inputs[field] for part in parts]).tolist() == expected.tolist()
+
+
+def test_each_epoch_has_every_case_and_other_negatives(records):
+    samples = records[np.arange(200) % 5]
+    samples = replace(samples, labels=np.arange(200) < 4, last_days=samples.last_days + np.arange(200) * 100)
+    stream = SampleStream(
+        samples, lambda histories: histories.days_before[np.cumsum(histories.lengths) - 1] // 100, 0, 3
+    )
+    assert stream.items_per_epoch == 16
+    (first, labels), (second, _) = stream.load(0, 16), stream.load(16, 32)
+    assert sorted(first[labels == 1]) == [0, 1, 2, 3]
+    assert len(set(first)) == 16
+    assert set(range(4)) <= set(second) != set(first)
