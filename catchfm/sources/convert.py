@@ -63,7 +63,7 @@ def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
         from catchfm.sources.tables.source import read_tables
 
         read_tables(data, root, files, dataset)
-    dataset.outcomes_from = outcomes_from or dataset.outcomes_from
+    dataset.outcomes_from = outcomes_from or _iso_date(dataset.outcomes_from)
     dataset.shifted_dates = dataset.shifted_dates if data.shifted_dates is None else data.shifted_dates
     dataset.finish()
 

@@ -63,6 +63,7 @@ def test_convert_never_replaces_what_is_there(data, tmp_path):
         ({"source": "simulated"}, "name the source"),
         ({"source": "nhrid"}, "Did you mean 'nhird'"),
         ({"columns": {"subject": "ID"}}, "Did you mean 'subject_id'"),
+        ({"columns": {"time": "dischraged"}}, "no column dischraged"),
         ({"encoding": "big-five"}, "not an encoding"),
         ({"atc_table": "nowhere.csv"}, "cannot be opened"),
         ({"outcomes_from": "spring"}, "must be a date"),

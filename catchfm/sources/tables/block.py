@@ -27,7 +27,7 @@ def places(header: Iterable[str], table: Table) -> dict[str, list[int]]:
     names = [_plain(name) for name in header]
     found = {}
     for column in table.columns:
-        if present := [name for name in map(_plain, [*table.aliases.get(column, ()), column]) if name in names]:
+        if present := [name for name in map(_plain, table.names(column)) if name in names]:
             found[column] = [place for place, name in enumerate(names) if name == present[0]]
     return found
 
@@ -35,7 +35,7 @@ def places(header: Iterable[str], table: Table) -> dict[str, list[int]]:
 def checked_places(header: Iterable[str], table: Table, file: File) -> dict[str, int]:
     found = places(header, table)
     if missing := [column for column in table.columns if column not in found and column not in table.optional]:
-        names = ", ".join(" or ".join([column, *table.aliases.get(column, ())]) for column in missing[:5])
+        names = ", ".join(" or ".join(table.names(column)) for column in missing[:5])
         raise UserError(f"{file} has no column {names}: if it has another name, set data.columns.{missing[0]}=NAME.")
     if twice := [column for column, where in found.items() if len(where) > 1]:
         raise UserError(f"{file} has more than one column {twice[0]}: remove or rename the others.")

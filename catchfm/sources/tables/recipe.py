@@ -40,6 +40,7 @@ class Table:
     partial_dates: list[str] = field(default_factory=list)  # a year or a month stands for its first day
     optional: list[str] = field(default_factory=list)
     aliases: dict[str, list[str]] = field(default_factory=dict)
+    renamed: dict[str, str] = field(default_factory=dict)  # filled from the recipe's `columns`
     from_name: dict[str, str] = field(default_factory=dict)  # a regular expression's group in the file's name
 
     # From here on the values are SQL on those columns, of which the simplest is a column's name.
@@ -62,6 +63,10 @@ class Table:
     def columns(self) -> list[str]:
         coded = [name for codes in self.codes for name in codes.columns]
         return list(dict.fromkeys([*self.text, *self.dates, *self.partial_dates, *coded]))
+
+    def names(self, column: str) -> list[str]:
+        """What a file may call the column. The user's name is the only one, so that a slip never reads another."""
+        return [self.renamed[column]] if column in self.renamed else [column, *self.aliases.get(column, ())]
 
     @property
     def has_patients(self) -> bool:
@@ -103,7 +108,7 @@ def load_recipe(data: DataConfig) -> Recipe:
         if name.lower() not in known:
             raise unknown("column", name, known)
         for table in recipe.tables.values():
-            table.aliases[known[name.lower()]] = [written]
+            table.renamed[known[name.lower()]] = written
             table.optional = [column for column in table.optional if column != known[name.lower()]]
     return recipe
 
@@ -111,6 +116,8 @@ def load_recipe(data: DataConfig) -> Recipe:
 def _typed(source: str, settings: dict[str, Any]) -> Recipe:
     layers = [recipes.read("source", source), settings]
     if base := layers[0].pop("extends", None):
+        if base not in recipes.shipped("source"):
+            raise unknown("source to extend", str(base), recipes.shipped("source"))
         layers.insert(0, recipes.read("source", str(base)))
     for layer in layers:
         if isinstance(layer.get("sexes"), dict):
@@ -144,6 +151,8 @@ def _check(source: str, name: str, table: Table, recipe: Recipe) -> None:
         raise UserError(f"{where} reads no column: list them under text, dates and codes.")
     if table.codes and not (table.parent or (table.subject_id and table.time)):
         raise UserError(f"{where} has codes, so it needs subject_id and time, or a parent.")
+    if not table.has_patients and (table.birth or table.death or table.sex or table.covered_from or table.split):
+        raise UserError(f"{where} says something of patients, so it needs subject_id.")
     for codes in table.codes:
         if codes.modality not in (None, *MODALITIES):
             raise unknown("modality", str(codes.modality), MODALITIES)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 
 import duckdb
 import pyarrow as pa
@@ -88,10 +89,11 @@ def _stage(
     files: dict[str, list[File]], folders: dict[str, Path], recipe: Recipe, data: DataConfig, dataset: Dataset
 ) -> None:
     jobs = [(name, file) for name in files for file in files[name]]
+    stop = Event()
     pool = ThreadPoolExecutor(max(1, min(pa.cpu_count(), int(data.memory_gb / _READER_GB))))
     try:
         staged = [
-            pool.submit(stage, file, name, recipe, data.drop_bad_dates, folders[name] / f"{number}.parquet")
+            pool.submit(stage, file, name, recipe, data.drop_bad_dates, folders[name] / f"{number}.parquet", stop)
             for number, (name, file) in enumerate(jobs)
         ]
         with progress("Reading files", sum(file.path.stat().st_size for _, file in jobs)) as advance:
@@ -105,6 +107,7 @@ def _stage(
                     )
                 advance(file.path.stat().st_size)
     finally:
+        stop.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +31,9 @@ def staged_schema(table: Table) -> pa.Schema:
     return pa.schema([(name, pa.timestamp("us") if name in dated else pa.string()) for name in names])
 
 
-def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path) -> tuple[Tally, Counter[str]]:
+def stage(
+    file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path, stop: Event
+) -> tuple[Tally, Counter[str]]:
     """Returns the rows read and dropped so far, and for each column the values that were no dates."""
     table, tally = recipe.tables[name], Tally()
     schema, dates = staged_schema(table), DateReader(recipe.date_format)
@@ -37,7 +41,7 @@ def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: P
     bad, first_bad = Counter[str](), dict[str, int]()
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
     with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
-        for block in blocks:
+        for block in takewhile(lambda _: not stop.is_set(), blocks):
             tally.read += len(block.lines) + block.skipped
             tally.dropped["empty or a header"] += block.skipped
             if not len(block.lines):
@@ -58,7 +62,7 @@ def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: P
     if bad and not drop_bad_dates:
         column = min(first_bad, key=first_bad.__getitem__)
         raise UserError(
-            f"Column {_as_written(column, recipe)} of {file} has {bad[column]:,} value(s) that cannot be read as "
+            f"Column {table.renamed.get(column, column)} of {file} has {bad[column]:,} value(s) that cannot be read as "
             f"dates, the first on line {first_bad[column]:,}: correct them, set data.date_format (as in %d/%m/%Y; a "
             "birth needs its century), or set data.drop_bad_dates=true to drop and count them."
         )
@@ -108,10 +112,6 @@ def _dates(
         name: dates.read(name, values, name in table.partial_dates) if name in written else from_typed(values)
         for name, values in dated.items()
     }
-
-
-def _as_written(column: str, recipe: Recipe) -> str:
-    return recipe.columns.get(column, column)
 
 
 def _from_name(file: File, column: str, pattern: str) -> str:
