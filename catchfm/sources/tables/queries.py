@@ -137,8 +137,8 @@ def _column_or_sql(text: str | None, table: Table) -> str | None:
 
 
 def _key(parts: list[str], table: Table) -> str:
-    """A hash keeps the joins of billions of claims small."""
+    """A hash keeps the joins of billions of claims small. DuckDB's own hash() collides on keys this alike."""
     if not parts:
         return "NULL::UBIGINT"
     text = ", chr(31), ".join(f"({_column_or_sql(part, table)})" for part in parts)
-    return f"CASE WHEN concat({text}) <> repeat(chr(31), {len(parts) - 1}) THEN hash(concat({text})) END"
+    return f"CASE WHEN concat({text}) <> repeat(chr(31), {len(parts) - 1}) THEN md5_number_lower(concat({text})) END"
