@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from catchfm.errors import UserError, unknown
 
@@ -37,7 +38,7 @@ def read(kind: Kind, name: str) -> dict[str, Any]:
     path = locate(kind, name)
     try:
         content = OmegaConf.load(path)
-    except (yaml.YAMLError, OSError, UnicodeDecodeError) as error:
+    except (yaml.YAMLError, OmegaConfBaseException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not valid UTF-8 YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, DictConfig):
         raise UserError(f"{path} must hold keys and values, not a list.")

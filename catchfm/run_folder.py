@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock, Timeout
+from omegaconf import OmegaConf
 
 from catchfm import recipes, storage
 from catchfm.cohort.cohort import Cohort
@@ -105,7 +105,7 @@ class RunFolder:
         elif FIRST_RANK:
             storage.write_json(self._marker, {"data": data})
             with storage.atomic(self.config_file) as partial:
-                partial.write_text(yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True), "utf-8")
+                partial.write_text(OmegaConf.to_yaml(asdict(config)), "utf-8")
             self.write_cohort(cohort)
 
     def write_cohort(self, cohort: Cohort | None) -> None:

@@ -2,3 +2,7 @@
 base: fm_tiny
 data:
   patients: 8000
+pretrain:
+  epochs: 0.5
+train:
+  epochs: 6

@@ -1,0 +1,63 @@
+"""The commands, as whole processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+SMALL = "data.patients=600", "data.simulator.incidence_scale=4", "data.simulator.visit_rate=0.3"
+
+
+def command(folder, *arguments, name="catchfm"):
+    """The finished process, and the top-level modules that it imported."""
+    environment = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    program = Path(sys.executable).with_name(name)
+    done = subprocess.run([program, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    lines = done.stderr.splitlines()
+    done.stderr = "\n".join(line for line in lines if not line.startswith("import time:"))
+    return done, {line.split("|")[-1].strip().split(".")[0] for line in lines if line.startswith("import time:")}
+
+
+def test_help_and_list_load_nothing_heavy(tmp_path):
+    for argument, expected in [("--help", "scaling_laws"), ("list", "fm_2.4b")]:
+        done, modules = command(tmp_path, argument)
+        assert expected in done.stdout
+        assert not modules & {"torch", "duckdb", "pyarrow", "numpy"}
+
+
+def test_a_mistake_gets_one_sentence(tmp_path):
+    done, _ = command(tmp_path, "prepare", "cohort.tsk=lung")
+    assert (done.returncode, done.stderr) == (1, "Error: Unknown key 'cohort.tsk'. Did you mean 'cohort.task'?")
+
+
+def test_from_a_source_to_a_report_in_a_folder_with_an_awkward_name(tmp_path):
+    folder = tmp_path / "健保 o'clock [1]"
+    folder.mkdir()
+    done, modules = command(folder, "convert", *SMALL, f"out={folder / 'meds'}")
+    assert done.returncode == 0, done.stderr
+    assert "torch" not in modules
+
+    data = "data.source=meds", f"data.path={folder / 'meds'}", f"data.cache={folder / 'cache'}", f"out={folder / 'run'}"
+    done, modules = command(folder, "prepare", *data)
+    assert done.returncode == 0, done.stderr
+    assert "torch" not in modules
+    cohort = pq.ParquetFile(folder / "run" / "cohort.parquet").read()
+    assert set(cohort["split"].to_pylist()) == {"train", "tuning", "held_out"}
+
+    steps = "pretrain.max_steps=2", "pretrain.eval_batches=1", "train.max_steps=2", "model.context=32"
+    done, modules = command(folder, "run", "--config", "configs/fm_tiny.yaml", *data, *steps, name="lightning")
+    assert done.returncode == 0, done.stderr
+    assert not modules & {"duckdb", "lightgbm", "xgboost"}
+    assert str(folder / "run" / "report.html") in done.stdout
+    assert "Warning" not in done.stderr
+    metrics = json.loads((folder / "run" / "metrics.json").read_text())
+    assert (
+        metrics["held_out"]["auroc"]["low"]
+        < metrics["held_out"]["auroc"]["value"]
+        < metrics["held_out"]["auroc"]["high"]
+    )
+    held_out = cohort["split"].to_pylist().count("held_out")
+    assert pq.ParquetFile(folder / "run" / "predictions.parquet").metadata.num_rows == held_out

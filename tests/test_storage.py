@@ -1,0 +1,46 @@
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from catchfm import storage
+
+
+def filling(builds):
+    def build(folder):
+        builds.append(folder)
+        time.sleep(0.05)
+        (folder / "part").write_text("whole")
+
+    return build
+
+
+def test_concurrent_callers_share_one_private_build(tmp_path):
+    builds = []
+    with ThreadPoolExecutor(4) as pool:
+        (path,) = set(pool.map(lambda _: storage.cached(tmp_path / "cache", "stage", 1, filling(builds)), range(4)))
+    assert len(builds) == 1
+    assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
+    assert storage.cached(tmp_path / "cache", "stage", 2, filling(builds)) != path
+
+
+def test_a_killed_or_truncated_build_is_never_reused(tmp_path):
+    killed = "import os, sys, pathlib; from catchfm.storage import cached; "
+    killed += (
+        "cached(pathlib.Path(sys.argv[1]), 'stage', 1, lambda to: ((to / 'half').touch(), os.kill(os.getpid(), 9)))"
+    )
+    assert subprocess.run([sys.executable, "-c", killed, tmp_path]).returncode == -9
+    path = storage.cached(tmp_path, "stage", 1, filling([]))
+    assert [file.name for file in path.glob("[!.]*")] == ["part"]
+    (path / "part").write_text("who")
+    assert (storage.cached(tmp_path, "stage", 1, filling([])) / "part").read_text() == "whole"
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(OSError), storage.atomic(tmp_path / "file") as partial:
+        partial.write_text("ne")
+        raise OSError("No space left on device")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"file": "old"}
