@@ -164,6 +164,16 @@ def test_a_new_layout_needs_only_a_recipe(tmp_path):
         converted(tmp_path, recipe, {"lines.csv": files["lines.csv"]})
 
 
+def test_keys_that_differ_only_in_every_eighth_byte_stay_apart(tmp_path):
+    keys = {str(number): f"claim-0{number // 10}-line-0{number % 10}" for number in range(100)}
+    files = {
+        "claims.csv": "member,claim,discharged\n" + "".join(f"{n},{key},2010-03-20\n" for n, key in keys.items()),
+        "lines.csv": "claim,status,dx1,dx2\n" + "".join(f"{key},,{n},\n" for n, key in keys.items()),
+    }
+    events = converted(tmp_path, write(tmp_path, {"claims.yaml": CLAIMS}) / "claims.yaml", files)
+    assert listed(events) == {number: [f"2010-03-20 SNOMED/{number}"] for number in keys}
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
