@@ -7,6 +7,7 @@ from typing import Any
 from catchfm.cohort.audit import balance, count_splits
 from catchfm.cohort.case_control import select_cases_and_controls
 from catchfm.cohort.config import CohortConfig
+from catchfm.cohort.folds import hold_out_fold
 from catchfm.cohort.giveaways import measure_giveaways
 from catchfm.cohort.people import summarise_people
 from catchfm.cohort.population import select_population
@@ -24,13 +25,16 @@ from catchfm.storage import write_json
 _IN_ORDER = "ORDER BY subject_id, prediction_time"
 
 
-def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder: Path) -> None:
+def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder: Path, unfolded: Path | None) -> None:
+    """`unfolded` holds the same design's rows without folds, by which folds are stratified."""
     if config.confirm == "registry" and not any(code.startswith(REGISTRY) for code in events.codes["code"].to_pylist()):
         raise UserError(
             "cohort.confirm=registry needs a registry, such as NHIRD's HV table: add it or use second_code."
         )
     with open_study(events, data, config, folder) as study, progress("Building the cohort"):
         assign_splits(study)
+        if unfolded:
+            hold_out_fold(study, unfolded)
         summarise_people(study, "splits", None if config.labels else study.end)
         if config.labels:
             selection = select_labelled(study)

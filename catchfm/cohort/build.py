@@ -1,7 +1,7 @@
 """The cohort stage's entry points. DuckDB is imported only when something is not in the cache."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date
 from pathlib import Path
 from typing import Literal
@@ -28,14 +28,17 @@ def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohor
     def build(folder: Path) -> None:
         from catchfm.cohort.assemble import write_cohort
 
-        write_cohort(events, data, config, folder)
+        unfolded = load_cohort(events, data, replace(config, folds=None, fold=None)) if config.folds else None
+        write_cohort(events, data, config, folder, unfolded.rows_file if unfolded else None)
 
     path = _cached(events, data, "cohort", [asdict(config), data.end, labels], build)
     return Cohort(path, config.case_control, config.pretrain_split)
 
 
 def load_splits(events: Events, data: DataConfig, config: CohortConfig) -> tuple[pa.Table, str]:
-    """What `Cohort.splits` and `Cohort.pretrain_split` give, with no cohort built."""
+    """What `Cohort.splits` and `Cohort.pretrain_split` give, with no cohort built unless folds need its labels."""
+    if config.folds:
+        return load_cohort(events, data, config).splits(), config.pretrain_split
 
     def build(folder: Path) -> None:
         from catchfm.cohort.splits import assign_splits, write_splits

@@ -49,6 +49,8 @@ class CohortConfig:
     confirm: str = "none"
     split_fractions: list[float] = field(default_factory=lambda: [0.6, 0.2, 0.2])
     pretrain_fraction: float = 0.0
+    folds: int | None = None
+    fold: int | None = None
     sampling: str = "yearly"
 
     # For a case-control design's own rows, never for its population.
@@ -84,6 +86,10 @@ class CohortConfig:
             raise UserError("cohort.split_fractions must be the shares of train, tuning and held_out, adding up to 1.")
         if not 0 <= self.pretrain_fraction < 1:
             raise UserError(f"cohort.pretrain_fraction must be at least 0 and under 1, not {self.pretrain_fraction}.")
+        if (self.folds, self.fold) != (None, None) and not 1 <= (self.fold or 0) <= (self.folds or 0) >= 2:
+            raise UserError("cohort.folds must be 2 or more, with cohort.fold from 1 to that number.")
+        if self.folds and not sum(shares[:2]):
+            raise UserError("With cohort.folds, cohort.split_fractions must give train and tuning a share.")
         if self.labels and self.case_control:
             raise UserError(f"cohort.labels is a whole cohort: remove it or cohort.design={self.design}.")
         if self.labels and self.confirm != "none":
