@@ -88,7 +88,7 @@ class Assessment:
 
 def assess(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> Assessment:
     """Score the splits that `seen` names, without the patients that it lists. Every rank must call this."""
-    cohort, parts = data.cohort, {}
+    cohort, parts = data.cohort, dict[str, pa.Table]()
     assert cohort
     for split, patients in seen.items():
         found = {split: cohort.population(split)}

@@ -61,7 +61,7 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     seed, design = values.get("seed", 0), _get(values, "cohort", "design") or CohortConfig.design
     name = Path(file).stem if file else _get(values, "model", "name") or "run"
     out = f"runs/{name}-{storage.digest(given)[:6]}" if given else f"runs/{name}"
-    layers = [
+    layers: list[dict[str, Any]] = [
         {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed}},
         {"cohort": recipes.read("design", str(design))},
     ]
@@ -93,8 +93,8 @@ def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     return merge(written, given)
 
 
-def parse_overrides(overrides: Overrides) -> dict[str, Any]:
-    """As nested keys. An argument's value is YAML, except that a text key keeps its text as typed."""
+def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str, Any]:
+    """As nested keys. An argument's value is YAML, except that a text key keeps its text, unless `as_yaml`."""
     if isinstance(overrides, Mapping):
         return merge(*(_nested(str(key), _plain(value)) for key, value in overrides.items()))
     text_keys = {key for key, kind in key_types(Config).items() if kind in (str, str | None)}
@@ -104,7 +104,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
         if not key or not equals:
             raise UserError(f"'{override}' is not of the form KEY=VALUE.")
         try:
-            as_typed = key in text_keys and text != "null"
+            as_typed = key in text_keys and text != "null" and not as_yaml
             value = text if as_typed else OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index,call-overload]
         except (yaml.YAMLError, OmegaConfBaseException):
             raise UserError(f"The value of {key} is not valid YAML.") from None
@@ -123,7 +123,7 @@ def merge(*layers: dict[str, Any]) -> dict[str, Any]:
 
 def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested keys as dotted ones."""
-    dotted = {}
+    dotted: dict[str, Any] = {}
     for key, value in values.items():
         dotted |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
     return dotted

@@ -49,7 +49,7 @@ class Profile:
     def _of_ages(self, training: "Profile") -> str | None:
         now, then, error = self._shares(training, self.by_age, training.by_age)
         moved = np.abs(now - then).sum() / 2
-        if moved < _MOVED_AGES + error.sum() / 2:
+        if moved < max(_MOVED_AGES, error.sum()):  # chance alone moves about 0.4 of that sum
             return None
         if abs(now[-1] - then[-1]) > moved / 2:
             return f"Age is unknown for {now[-1]:.0%} of these people, and was for {then[-1]:.0%} in training."
@@ -62,14 +62,14 @@ class Profile:
         now, then, error = self._shares(training, self.with_code, training.with_code)
         change, present = np.abs(now - then), np.count_nonzero(now + then)
         differs = (np.maximum(now, then) >= _RATIO * np.minimum(now, then)) & (change >= _LEAST_CHANGE)
-        differs &= change > _STANDARD_ERRORS * error
+        differs &= change - 0.5 / self.people > _STANDARD_ERRORS * error  # with a correction for continuity
         if differs.sum() <= _CHANGED_CODES * present:
             return None
         worst = int(np.argmax(change * differs))
         return (
-            f"Codes differ much from the training data: {differs.sum()} of the model's {present} commonest are at least "
-            f"twice or half as common here. {now[worst]:.0%} of these people have {codes[worst + 1]}, against "
-            f"{then[worst]:.0%} in training."
+            f"Codes differ much from the training data: {differs.sum()} of the model's {present} commonest are at "
+            f"least twice or half as common here. {now[worst]:.0%} of these people have {codes[worst + 1]}, "
+            f"against {then[worst]:.0%} in training."
         )
 
     def _of_unknown_codes(self, training: "Profile") -> str | None:

@@ -118,9 +118,11 @@ class Fitting:
         if pretrains(config):
             job = self._job("pretrain", start, folder.pretrained if data.cohort else folder.model)
             summary["resumed_from_step"] += job.steps_done
-            records = (data.records(split, self.vocabulary) for split in (config.cohort.pretrain_split, "tuning"))
+            records, unseen = (
+                data.records(split, self.vocabulary) for split in (config.cohort.pretrain_split, "tuning")
+            )
             model = self._new_model()
-            start = phases.pretrain(model, *records, config=config.pretrain, job=job)
+            start = phases.pretrain(model, records, unseen, config.pretrain, job)
             summary["pretrain"] = _pretraining_summary(start, config.pretrain.batch_size * model.record_view().context)
         if data.cohort:
             job = self._job("train", start, folder.model)

@@ -25,7 +25,8 @@ class Ranking:
         advice = "Risks may be off for these people. Check the model on labelled records with `catchfm evaluate`."
         return "\n".join(
             [
-                f"Ranked {len(self.table):,} people and flagged {flagged:,}: {self.rule}. {left_out:,} were ineligible.",
+                f"Ranked {len(self.table):,} people and flagged {flagged:,}: {self.rule}.",
+                f"{left_out:,} were ineligible.",
                 *(f"  {count:>9,}  {reason}" for reason, count in self.ineligible.items() if count),
                 f"{self.codes['unknown']:,} of their {self.codes['events']:,} events have codes unknown to the model.",
                 *(f"Warning: {warning}" for warning in self.warnings),

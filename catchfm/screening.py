@@ -110,7 +110,7 @@ class Screener:
         flagged, rule = flagging.cut(risk, self.calibration.threshold)
         person = rows["last_day"], pc.floor(rows["age"]).cast(pa.int64()), rows["sex"], rows["visits"]
         table = pa.table([rank, rows["source_id"], pa.array(risk, pa.float32()), rank <= flagged, *person], COLUMNS)
-        if flagging.reasons and flagged:
+        if flagging.reasons:
             table = _with_reasons(table, model, samples[order[:flagged]], flagging.reasons)
         warnings = Profile.of(samples).differences(self.profile, self.model.vocabulary.codes)
         return Ranking(table, rule, ineligible, codes, warnings)

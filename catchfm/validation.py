@@ -21,6 +21,7 @@ from catchfm.screening import Screener, inherited_data, require_only
 from catchfm.settings import typed
 from catchfm.training.saved import SavedModel
 
+TESTABLE = ("data", "cohort", "evaluation", "trainer", "vocabulary.code_map")
 # Another design leaves these alone: the window that the model reads, and the splits that keep its patients apart.
 _KEPT = ("history_months", "split_fractions", "pretrain_fraction")
 
@@ -73,9 +74,9 @@ def evaluate(
 
 
 def _config(run: RunFolder, screener: Screener, given: dict[str, Any], out: Path, recalibrate: bool) -> Config:
-    require_only(given, "evaluate", "data", "cohort", "evaluation", "trainer", "vocabulary.code_map")
+    require_only(given, "evaluate", *TESTABLE)
     named, card = flat(given), screener.model.card
-    own = {"cohort": asdict(screener.cohort), "model": {"name": card["plugin"], **card["config"]}}
+    own: dict[str, Any] = {"cohort": asdict(screener.cohort), "model": {"name": card["plugin"], **card["config"]}}
     own |= recipes.read("config", str(run.config_file)) if run.config_file.exists() else {}
     own |= {"data": inherited_data(run.path, given), "trainer": {}, "out": str(out)}
     own = merge(own, {"cohort": {"outcome": screener.cohort.outcome}, "vocabulary": {"code_map": None}})

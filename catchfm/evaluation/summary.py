@@ -85,6 +85,11 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
         notes.append(
             f"The table is for the population. On the {metrics['design']} design's own test set: AUROC {auroc}."
         )
+    if evaluated := metrics.get("evaluated"):
+        notes += [] if evaluated["recalibrated"] else ["Risks and threshold are as the earlier run fixed them."]
+        notes += evaluated["differences"]
+    if left_out := metrics.get("left_out_as_fitted_on"):
+        notes.append(f"{left_out:,} patients were left out, as the model was fitted on them.")
     if metrics.get("weak_on_tuning"):
         notes.append("The model's output did not rise with risk on the tuning patients: do not rely on its ranking.")
     if metrics["simulated"]:
