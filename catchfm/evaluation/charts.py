@@ -38,7 +38,7 @@ _STYLE = {
     "legend.edgecolor": "none",
     "lines.linewidth": 1.8,
 }
-_Corner = Literal["upper right", "lower right", "center left"]
+_Corner = Literal["upper right", "lower right", "center left", "best"]
 _styled = style.context(["default", _STYLE])
 
 

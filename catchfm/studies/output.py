@@ -1,0 +1,67 @@
+"""What a study shows: tables, charts, and the same figures as CSV files."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from catchfm.evaluation.charts import Chart
+from catchfm.evaluation.pages import write_page
+from catchfm.evaluation.summary import _console, _table
+from catchfm.evaluation.tables import write_csv
+from catchfm.studies.definition import Study
+
+
+class Text(NamedTuple):
+    value: str
+    detail: str = ""
+
+
+SUPPRESSED = Text("suppressed")
+
+
+class Row(NamedTuple):
+    group: str
+    label: str
+    cells: list[Text]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]  # the first is over the labels
+    rows: list[Row]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Output:
+    tables: list[Table]
+    charts: list[Chart]
+    files: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # each CSV file's records
+
+    def write(self, folder: Path, study: Study, sources: list[dict[str, Any]]) -> None:
+        """`sources` is what each dataset says of itself."""
+        for name, records in self.files.items():
+            names = dict.fromkeys(key for record in records for key in record)
+            write_csv(folder / name, pa.table({key: [record.get(key) for record in records] for key in names}))
+        write_page(
+            folder / "study.html",
+            "study.html",
+            study=study,
+            m={
+                "simulated": any(source["simulated"] for source in sources),
+                "source": ", ".join(dict.fromkeys(source["name"] for source in sources)),
+            },
+            tables=self.tables,
+            charts=self.charts,
+        )
+
+    def print(self) -> None:
+        console = _console()
+        for table in self.tables:
+            printed = _table(table.columns[1:])
+            for row in table.rows:
+                printed.add_row(", ".join(filter(None, row[:2])), *(cell.value for cell in row.cells))
+            console.print(f"\n{table.title}", printed)

@@ -1,0 +1,108 @@
+"""A cell's runs: one for each fold and seed, chosen from the grid on tuning, and started from shared pretraining.
+
+A run's folder is named after its settings, so every cell and study that asks for the same run finds it there.
+"""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from catchfm import pipeline, storage
+from catchfm.cohort.config import CohortConfig
+from catchfm.config import Config, flat
+from catchfm.errors import UserError
+from catchfm.evaluation.config import EvaluationConfig
+from catchfm.fitting import pretrains
+from catchfm.studies.definition import Cell, Study
+from catchfm.studies.measuring import Outcome, tuning_value
+from catchfm.studies.wording import CHOOSABLE
+from catchfm.training.config import MECHANICAL, PretrainConfig, TrainConfig
+from catchfm.training.registry import plugin_class
+from catchfm.validation import evaluate
+
+_WHERE = ("out", "trainer.", "data.cache", "data.memory_gb")
+
+
+@dataclass(frozen=True)
+class Plan:
+    point: dict[str, Any]  # of the grid
+    pretraining: Config | None
+    training: Config
+
+
+@dataclass
+class Runner:
+    study: Study
+    folder: Path
+    _finished: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    def plans(self, cell: Cell) -> Iterator[list[Plan]]:
+        """The candidates of each fold and seed. Seeds leave the data, the cohort and the pretraining as they are."""
+        for fold in range(1, self.study.folds + 1) if self.study.folds else [None]:
+            for repeat in range(self.study.seeds):
+                yield [self._plan(point, config, fold, repeat) for point, config in cell.candidates]
+
+    def outcomes(self, cell: Cell) -> list[Outcome]:
+        return [self._outcome(cell, self._best(cell, candidates)) for candidates in self.plans(cell)]
+
+    def pretrain(self, plan: Plan) -> dict[str, Any]:
+        return self._run(plan.pretraining)["pretrain"] if plan.pretraining else {}
+
+    def _best(self, cell: Cell, candidates: list[Plan]) -> Plan:
+        if len(candidates) == 1:
+            return candidates[0]
+        values, metric = [], self.study.choose_by
+        for plan in candidates:
+            self.pretrain(plan)
+            pipeline.run(_on_one_device(plan.training), held_out=False)
+            values.append(CHOOSABLE[metric] * tuning_value(cell, plan.training, metric))
+        if np.isnan(values).all():
+            raise UserError(
+                f"No candidate's {metric} can be computed on the tuning patients. Choose by another metric."
+            )
+        return candidates[int(np.nanargmax(values))]
+
+    def _outcome(self, cell: Cell, plan: Plan) -> Outcome:
+        facts = {"pretrain": self.pretrain(plan), "train": self._run(plan.training)["train"]}
+        trained = tested = Path(plan.training.out)
+        if cell.test:
+            tested = trained.with_name(f"{trained.name}-test-{storage.digest(cell.test)[:6]}")
+            evaluate(trained, cell.test | {"trainer": _on_one_device(plan.training).trainer}, tested)
+        return Outcome(plan.training, plan.point, tested, flat(facts))
+
+    def _run(self, config: Config) -> dict[str, Any]:
+        if config.out not in self._finished:
+            self._finished[config.out] = pipeline.run(_on_one_device(config))
+        return self._finished[config.out]
+
+    def _plan(self, point: dict[str, Any], config: Config, fold: int | None, repeat: int) -> Plan:
+        if fold:
+            config = replace(config, cohort=replace(config.cohort, folds=self.study.folds, fold=fold))
+        pretraining = self._placed(_pretraining_alone(config), "-pretrained") if pretrains(config) else None
+        start = PretrainConfig(max_steps=0, start_from=pretraining.out if pretraining else config.pretrain.start_from)
+        return Plan(point, pretraining, self._placed(replace(config, pretrain=start, seed=config.seed + repeat)))
+
+    def _placed(self, config: Config, suffix: str = "") -> Config:
+        keys = flat(asdict(config))
+        keys = {key: keys[key] for key in keys if not (f"{key}.".startswith(_WHERE) or key.endswith(MECHANICAL))}
+        return replace(config, out=str(self.folder / f"{config.model['name']}{suffix}-{storage.digest(keys)[:10]}"))
+
+
+def _pretraining_alone(config: Config) -> Config:
+    """Without all that cannot change the pretrained weights. Only folds make their patients depend on the labels."""
+    rules, plugin = config.cohort, plugin_class(config.model["name"])
+    if rules.pretrain_fraction or not rules.folds:
+        rules = CohortConfig(split_fractions=rules.split_fractions, pretrain_fraction=rules.pretrain_fraction)
+    defaults = asdict(plugin.Config())
+    model = config.model | {key: defaults[key] for key in getattr(plugin, "fine_tuning_only", ())}
+    return replace(config, cohort=rules, model=model, train=TrainConfig(max_steps=0), evaluation=EvaluationConfig())
+
+
+def _on_one_device(config: Config) -> Config:
+    """More devices would each start the whole study again."""
+    devices = config.trainer.get("devices")
+    one = devices if isinstance(devices, list) and len(devices) == 1 else 1
+    return replace(config, trainer=config.trainer | {"devices": one, "num_nodes": 1})
