@@ -132,7 +132,7 @@ class Explainer:
                 shap.attribute(end.clone().requires_grad_(), torch.cat([start, start]), attribute_to_layer_input=True)
                 for start, end in zip(path.start.split(1), path.end.split(1), strict=True)
             ]
-            return torch.cat(values).detach().double().reshape(path.end.shape).numpy()  # type: ignore[arg-type]
+            return torch.cat(values).detach().double().reshape(path.end.shape).numpy()
 
         return self._along_path(histories, lift)
 

@@ -56,12 +56,12 @@ def timeline(days: np.ndarray, values: np.ndarray, named: pa.Table) -> str:
     visits, visit = np.unique(days, return_inverse=True)
     sums = np.bincount(visit, values)
     above.axhline(0, **_GUIDE)
-    above.vlines(visits, 0, sums, _colours(sums), linewidth=2.5)
+    above.vlines(visits, 0, sums, _colours(sums), linewidth=2.5, zorder=3)
     above.set_ylabel("Each visit's log-odds")
     for lane, chosen in enumerate(lanes):
         own = code == chosen
         areas = 6 + 170 * np.abs(values[own]) / (np.abs(values).max() or 1)
-        below.scatter(days[own], np.full(own.sum(), lane), areas, _colours(values[own]), alpha=0.8, linewidths=0)
+        below.scatter(days[own], np.full(own.sum(), lane), areas, _colours(values[own]), alpha=0.8, lw=0, zorder=3)
     below.set_yticks(range(len(lanes)), _labels(named.take(first[lanes])))
     below.set_ylim(len(lanes) - 0.4, -0.6)
     below.xaxis.set_major_locator(locator := AutoDateLocator())

@@ -13,7 +13,7 @@ from catchfm.explain.deletion import Holdings, Score, emptied, fall_without_each
 
 # Pruning must keep this share of the activation, and a substitute this share of what its code gave.
 _KEPT_SHARE = 0.5
-_LEAST_SALIENCY, _MOST_CODES, _CANDIDATES = 0.03, 4, 5
+_LEAST_SALIENCY, _MOST_CODES, _CANDIDATES = 0.03, 4, 3
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +89,7 @@ def write_population(
     everyone = run.eligible(as_of) if as_of else run.of_split("held_out")
     people = everyone[everyone.once_each(_order(run, everyone, who))[:count]]
     result = explain_population(explainer, people.samples, run.min_count)
-    view = run.model.view()
+    view: Any = run.model.view()
     write_csv(out / "attribution.csv", result.codes)
     write_page(
         out / "attribution.html",
@@ -101,7 +102,7 @@ def write_population(
         errors={"median": np.median(result.errors), "worst": result.errors.max(), "allowed": TOLERANCE},
         deleted=DELETED_CODES,
         min_count=run.min_count,
-        heat_maps=heat_maps(result.grid, view, run.model.vocabulary) if isinstance(view, GridView) else None,
+        heat_maps=None if result.grid is None else heat_maps(result.grid, view, run.model.vocabulary),
     )
     return result
 

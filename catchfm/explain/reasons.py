@@ -32,7 +32,7 @@ def reasons(model: Plugin, samples: Samples, count: int) -> pa.Table:
                 codes[cell], dates[cell] = holdings.code[holding], _listed(days[holdings.of_event == holding])
             advance(len(rows))
 
-    columns, names = {}, described(model.vocabulary)
+    columns, names = dict[str, pa.Array](), described(model.vocabulary)
     for number, (ids, days) in enumerate(zip(codes, dates, strict=True), start=1):
         named = names.take(pa.array(ids, mask=ids == UNKNOWN))
         columns |= {f"reason_{number}_{name}": named[name] for name in ("code", "description")}

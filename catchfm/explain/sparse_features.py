@@ -86,6 +86,7 @@ def write_sparse_features(run: ExplainedRun, out: Path, settings: SparseSettings
         settings=settings,
         width=len(embedder.readout),
         rows={"train": len(train.people), "held_out": len(held_out.people)},
+        cases=held_out.people.samples.labels.sum(),
         specificity=run.screener.specificity,
         sweep=sweep.to_pylist(),
         charts=sparsity_charts(sweep),
@@ -123,7 +124,7 @@ def _describe(run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, t
     leading = [feature for feature in np.argsort(-excess)[:count].tolist() if excess[feature] > 0]
     shown = _patients_with_each_code(train.people, len(vocabulary)) >= max(run.min_count, 1)
     shown[UNKNOWN] = False
-    similar, rows = _similar_codes(embedder, vocabulary, shown), []
+    similar, rows = _similar_codes(embedder, vocabulary, shown), list[dict[str, Any]]()
     codes, texts = vocabulary.codes, described(vocabulary)["description"].to_pylist()
     with progress("Explaining features", len(leading)) as advance:
         for feature in leading:
