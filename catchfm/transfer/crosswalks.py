@@ -55,7 +55,8 @@ def shipped_gem(name: str) -> list[list[str]]:
 
 
 def gem_links(rows: Iterable[list[str]], system: str, target_system: str) -> Iterator[Link]:
-    for code, target, (_, _, combination, _, choice_list) in rows:  # type: ignore[misc]
+    for code, target, flags in rows:
+        combination, choice_list = flags[2], flags[4]
         if has_match(target):
             pair = f"{system}/{code}", f"{target_system}/{target}"
             yield *pair, DIRECT if choice_list <= "1" else PART

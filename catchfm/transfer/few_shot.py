@@ -58,8 +58,8 @@ def few_shot(
     ks, missing = sorted(set(ks), key=lambda k: (k == ALL, k)), 0
     if official := benchmark and (benchmark / "all_shots_data.json").exists():
         ids = pq.ParquetFile(data.events.subject_ids_file).read().sort_by("subject_id")
-        named = (rows.append_column("source_id", _source_ids(rows, ids)) for rows in (train, tuning))
-        shots, missing = read_shots(benchmark / "all_shots_data.json", *named, ks=ks, replicates=replicates)
+        train, tuning = (rows.append_column("source_id", _source_ids(rows, ids)) for rows in (train, tuning))
+        shots, missing = read_shots(benchmark / "all_shots_data.json", train, tuning, ks, replicates)
     else:
         shots = draw_shots(train["boolean_value"].to_numpy(), tuning["boolean_value"].to_numpy(), ks, replicates)
 

@@ -13,18 +13,23 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
-HEADS: dict[str, tuple[Any, dict[str, list]]] = {
+_TREES = ParameterGrid({"max_depth": [3, 6, -1], "learning_rate": [0.02, 0.1, 0.5], "num_leaves": [10, 25, 100]})
+HEADS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
     "logistic": (
         Pipeline([("scale", MaxAbsScaler()), ("fit", LogisticRegression(max_iter=1000))]),
-        {"fit__C": [1e-8, 1e-6, 1e-4, 1e-2, 1e-1, 1, 1e2, 1e4]},
+        [{"fit__C": value} for value in (1e-8, 1e-6, 1e-4, 1e-2, 1e-1, 1, 1e2, 1e4)],
     ),
     "gbm": (
-        LGBMClassifier(min_child_samples=1, random_state=0, deterministic=True, force_col_wise=True, verbose=-1),
-        {"max_depth": [3, 6, -1], "learning_rate": [0.02, 0.1, 0.5], "num_leaves": [10, 25, 100]},
+        # With n_jobs=0 it obeys OMP_NUM_THREADS.
+        LGBMClassifier(
+            min_child_samples=1, random_state=0, n_jobs=0, deterministic=True, force_col_wise=True, verbose=-1
+        ),
+        # A depth of 3 allows 8 leaves, so the other limits would repeat the same fit.
+        [settings for settings in _TREES if settings["max_depth"] != 3 or settings["num_leaves"] == 10],
     ),
     "forest": (
         RandomForestClassifier(random_state=0),
-        {"n_estimators": [10, 20, 50, 100, 300], "max_depth": [3, 5, 10, 20, 50]},
+        list(ParameterGrid({"n_estimators": [10, 20, 50, 100, 300], "max_depth": [3, 5, 10, 20, 50]})),
     ),
 }
 
@@ -35,6 +40,6 @@ def tuned_risk(head: str, train: tuple[Any, Any], tuning: tuple[Any, Any], test:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        fits = (clone(model).set_params(**settings).fit(*train) for settings in ParameterGrid(grid))
+        fits = (clone(model).set_params(**settings).fit(*train) for settings in grid)
         best = max(fits, key=lambda fit: roc_auc_score(tuning[1], fit.predict_proba(tuning[0])[:, 1]))
         return best.predict_proba(test)[:, 1]

@@ -117,9 +117,8 @@ def _k_shot_chart(metric: str, methods: dict[str, dict[int, dict[str, Any]]], ks
             axes.plot(places[ALL], by_k[ALL]["mean"], "D", markersize=5, color=pen["color"])
     ticks = [k for k in ks if k == ALL or k.bit_count() == 1 or len(ks) < 7]
     axes.set_xticks([places[k] for k in ticks], list(map(_name, ticks)))
-    low, high = axes.get_ylim()
-    axes.set_ylim(low, high + (high - low) * 0.1 * len(methods))  # room for the legend
-    return _chart(axes, METRICS[metric][0], "Mean and standard deviation over replicates. A diamond is all the labels.")
+    caption = "Mean and standard deviation over replicates. A diamond is all the labels."
+    return _chart(axes, METRICS[metric][0], caption, "lower right" if metric == "auroc" else "center left")
 
 
 def _name(k: int) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from catchfm.data.shards import Shards
 from catchfm.data.vocabulary import Vocabulary
+from catchfm.errors import UserError
 from catchfm.transfer.crosswalks import PART, diagnosis_gems
 
 _NINTH, _TENTH = "ICD9CM/", "ICD10CM/"
@@ -24,7 +25,11 @@ def with_mapping(shards: Shards, vocabulary: Vocabulary | None, code_map: str | 
         return replace(shards, mapping=CodeMapping())
     from catchfm.transfer.code_map import read_code_map
 
-    return replace(shards, mapping=CodeMapping(read_code_map(Path(code_map).expanduser(), vocabulary)))
+    reviewed = read_code_map(Path(code_map).expanduser(), vocabulary)
+    bare = [code for code, target in reviewed.items() if "/" not in code and target != code]
+    if bare and all("/" in code for code in shards.codes["code"].to_pylist()):
+        raise UserError(f"{code_map} has {len(bare):,} codes with no system, such as '{bare[0]}': write SYSTEM/code.")
+    return replace(shards, mapping=CodeMapping(reviewed))
 
 
 @dataclass(frozen=True)

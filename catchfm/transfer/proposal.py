@@ -171,4 +171,4 @@ def _match(rows: list[Row], known: dict[str, str], matcher: Tfidf | SentenceEnco
 def _descriptions(table: pa.Table) -> dict[str, str]:
     codes = table["code"].to_pylist()
     texts = zip(codes, table["description"].to_pylist(), describe(codes), strict=True)
-    return {code: own or official for code, own, official in texts if own or official}
+    return {code: text for code, own, official in texts if (text := own or official)}

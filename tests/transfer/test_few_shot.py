@@ -13,13 +13,16 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.preprocessing import MaxAbsScaler
 
+import catchfm
 from catchfm.errors import UserError
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
+from catchfm.testing.contract import planted_data
 from catchfm.transfer import heads
 from catchfm.transfer.few_shot import few_shot
 from catchfm.transfer.leaderboard import measure
 from catchfm.transfer.shots import ALL, KS, draw_shots
+from tests.plugins.small import SMALL
 from tests.transfer import ehrshot
 
 
@@ -101,7 +104,7 @@ def test_intervals_resample_patients():
 def test_ehrshots_files_to_the_leaderboard(decoder, assets, tmp_path, monkeypatch):
     for head in ("gbm", "forest"):
         model, grid = heads.HEADS[head]
-        monkeypatch.setitem(heads.HEADS, head, (model, {key: values[:1] for key, values in grid.items()}))
+        monkeypatch.setitem(heads.HEADS, head, (model, grid[:1]))
     methods = ["probe", "fine_tune", "logistic", "gbm", "forest"]
     settings = [*on(assets), "train.max_steps=20", "evaluation.resamples=20"]
     said = few_shot(decoder, settings, tmp_path, methods=methods, ks=[ALL, 2], replicates=5)
@@ -132,6 +135,14 @@ def test_any_cohort_with_shots_drawn_here(decoder, tmp_path):
     few_shot(decoder, ["evaluation.resamples=0"], tmp_path, methods=["probe"], ks=[1, 32], replicates=2)
     (auroc, _) = read(tmp_path / "leaderboard_probe.csv")
     assert float(auroc["k_1"]) < float(auroc["k_32"]) > 0.9
+
+
+def test_a_run_that_only_pretrained_gives_the_same_probe(decoder, tmp_path):
+    settings = [*planted_data(decoder.parent), *SMALL["fm"], "train.max_steps=0", f"out={tmp_path / 'run'}"]
+    runs = {"both": decoder, "only": catchfm.run("fm_tiny", settings).path}
+    for name, run in runs.items():
+        few_shot(run, ["evaluation.resamples=0"], tmp_path / name, methods=["probe"], ks=[4], replicates=1)
+    assert read(tmp_path / "both" / "few_shot.csv") == read(tmp_path / "only" / "few_shot.csv")
 
 
 def test_patients_that_the_weights_have_seen_are_never_tested(decoder, tmp_path):

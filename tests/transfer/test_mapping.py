@@ -125,6 +125,7 @@ def test_a_map_as_spreadsheets_save_it(tmp_path, model, text, encoding):
         ("code,target\n\nICD10CM/I10,ICD9CM/486", "Line 3 .* does not know"),
         ("code,target\nICD10CM/I10,ICD9CM/401.1\nICD10CM/I10,", "Line 3 .* second target"),
         ("code,target\n,ICD9CM/401.1", "no code"),
+        ("code,target\nI10,ICD9CM/401.1", "no system"),
     ],
 )
 def test_a_wrong_map_is_refused(tmp_path, model, text, message):

@@ -1,4 +1,5 @@
 import csv
+import sys
 
 import pytest
 
@@ -7,7 +8,7 @@ from catchfm.errors import UserError
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
 from catchfm.transfer.crosswalks import Crosswalk
-from catchfm.transfer.descriptions import Tfidf
+from catchfm.transfer.descriptions import SentenceEncoder, Tfidf
 from catchfm.transfer.mapping import with_mapping
 from catchfm.transfer.proposal import coverage, map_codes, propose
 from catchfm.transfer.supplied import read_crosswalk
@@ -43,6 +44,12 @@ def test_each_step_in_its_order(tmp_path):
     assert 0.7 < rows[1].similarity < 1
     shares = {"exact": 1 / 8, "reviewed": 0, "crosswalk": 3 / 8, "description": 2 / 8, "none": 2 / 8}
     assert coverage(rows)["all"] == {"codes": 6, "events": 8, **shares}
+
+
+def test_an_encoder_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    with pytest.raises(UserError, match=r"catchfm\[mapping\]"):
+        SentenceEncoder("any")
 
 
 def test_tfidf_ranks_by_cosine():
