@@ -143,13 +143,13 @@ def require_only(given: dict[str, Any], command: str, *allowed: str) -> None:
 
 
 def inherited_data(run: Path, given: dict[str, Any]) -> dict[str, Any]:
-    """The run's `data` keys that still hold: all for its own files, the format for others, else only the cache."""
+    """The run's `data` keys that still hold: all for its own files, the format for another path, else the cache."""
     file, named = RunFolder(run).config_file, flat(given)
     own = recipes.read("config", str(file))["data"] if file.exists() else {}
-    if not own and "data.source" not in named:
+    if "data.source" in named:
+        return {key: own[key] for key in own.keys() & {"cache"}}
+    if not own:
         raise UserError("Name the records, with data.source and data.path.")
-    if own and named.get("data.source", own["source"]) != own["source"]:
-        return {"cache": own["cache"]}
     return own | {"end": None} if "data.path" in named else own
 
 
