@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench gpu
 
 demo: .venv/installed
 	$(BIN)/lightning run --config configs/demo.yaml
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+bench: .venv/installed
+	$(BIN)/pytest -s tests/benchmarks
+
+gpu: .venv/installed
+	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "No CUDA device was found.")'
+	$(BIN)/pytest -m cuda
+	$(BIN)/pytest -s tests/benchmarks/test_decoder.py
 
 # mypy does not follow setup.cfg's package_dir, so it checks a tree of links laid out as the wheel is.
 lint: .venv/installed

@@ -32,11 +32,10 @@ class ArchiveWriter:
             self._shard, self._size = self._shard + 1, 0
             self._file = self._open()
         header = _npy_header(array.dtype.str, array.shape)
-        member = tarfile.TarInfo(f"{key}.npy")
-        member.size = len(header) + array.nbytes
+        size = len(header) + array.nbytes
         start = self._size + tarfile.BLOCKSIZE + len(header)
-        padding = bytes(-member.size % tarfile.BLOCKSIZE)
-        self._file.writelines((member.tobuf(tarfile.USTAR_FORMAT), header, array.tobytes(), padding))
+        padding = bytes(-size % tarfile.BLOCKSIZE)
+        self._file.writelines((_tar_header(f"{key}.npy", size), header, array.tobytes(), padding))
         self._size = start + array.nbytes + len(padding)
         return self._shard, start
 
@@ -65,6 +64,20 @@ def read_ranges(folder: Path, shards: np.ndarray, offsets: np.ndarray, sizes: np
     if len(content) != sizes.sum():
         raise UserError(f"A shard in {folder} is cut short. Run the command again to rebuild it.")
     return content
+
+
+def _tar_header(name: str, size: int) -> bytes:
+    """tarfile's header for an unnamed member, with the name put in. Making each anew would be most of the work."""
+    header, spelt = _unnamed_tar_header(size), name.encode()
+    checksum = b"%06o" % (int(header[148:154], 8) + sum(spelt))
+    return b"".join((spelt, header[len(spelt) : 148], checksum, header[154:]))
+
+
+@lru_cache(maxsize=4096)
+def _unnamed_tar_header(size: int) -> bytes:
+    member = tarfile.TarInfo()
+    member.size = size
+    return member.tobuf(tarfile.USTAR_FORMAT)
 
 
 @lru_cache(maxsize=4096)

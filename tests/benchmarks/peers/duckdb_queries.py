@@ -26,4 +26,4 @@ CREATE TABLE tokens AS
 CREATE TABLE counts AS
     SELECT subject_id, token, count(*) FROM (SELECT subject_id, unnest(tokens) AS token FROM tokens) GROUP BY ALL;
 """)
-print(json.dumps({"rows": database.sql("SELECT count(*) FROM cohort").fetchone()[0]}))
+print(json.dumps({"rows": database.sql("SELECT count(*) FROM cohort").fetchall()[0][0]}))

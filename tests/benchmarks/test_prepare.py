@@ -1,12 +1,12 @@
-"""`catchfm convert` as a whole process, from MEDS, gzipped CSV and NHIRD's fixed-width files.
+"""`catchfm prepare` as a whole process with an empty cache, from MEDS, gzipped CSV and NHIRD's fixed-width files.
 
 CATCHFM_BENCH_EVENTS sets the size (10M by default). CATCHFM_BENCH_DATA names a folder that keeps the generated inputs.
+CATCHFM_BENCH_PYHEALTH names a Python that has PyHealth 2, which needs 3.12.
 """
 
 import gzip
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -22,15 +22,10 @@ from catchfm.sources.convert import convert
 from catchfm.sources.events import Events
 from catchfm.sources.simulator.nhird import write_nhird
 from catchfm.sources.simulator.population import simulate
+from tests.benchmarks.processes import CATCHFM, measured, report
 
 EVENTS = int(float(os.environ.get("CATCHFM_BENCH_EVENTS", "10e6")))
-
-# Linux starts a child's peak memory at its parent's, so a small process in between does the measuring.
-MEASURED = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-"""
+PEERS = Path(__file__).with_name("peers")
 
 
 def write_csv(meds, out):
@@ -66,22 +61,38 @@ def gigabytes(folder):
     return round(sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e9, 3)
 
 
-@pytest.mark.parametrize("source", ["meds", "table", "nhird"])
-def test_convert(benchmark, inputs, tmp_path, source):
-    path, out = inputs / source, tmp_path / "out"
-    if not path.exists():
+def source_files(inputs, source):
+    if not (inputs / source).exists():
         generate(source, inputs)
-    command = [sys.executable, "-m", "catchfm", "convert", f"data.source={source}", f"data.path={path}", f"out={out}"]
+    return inputs / source
 
-    def run():
-        return int(subprocess.check_output([sys.executable, "-c", MEASURED, *command]).split()[-1])
 
-    rounds = 3 if source == "meds" else 1
-    peak = benchmark.pedantic(run, setup=lambda: shutil.rmtree(out, ignore_errors=True), rounds=rounds)
+def prepare(source, path, folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    data = f"data.source={source}", f"data.path={path}", f"data.cache={folder / 'cache'}"
+    return measured(*CATCHFM, "prepare", *data, f"out={folder / 'out'}")
 
-    events = Events(out).info["events"]
-    sizes = {"input_gb": gigabytes(path), "output_gb": gigabytes(out)}
-    benchmark.extra_info.update(events=events, peak_gb=round(peak / 1e9, 2), **sizes)
-    print(benchmark.extra_info)
+
+@pytest.mark.parametrize("source", ["meds", "table", "nhird"])
+def test_prepare(benchmark, inputs, tmp_path, source):
+    path = source_files(inputs, source)
+    figures = benchmark.pedantic(prepare, (source, path, tmp_path), rounds=1)
+    events = Events(next(tmp_path.glob("cache/events-*"))).info["events"]
+    report(benchmark, **figures, events=events, input_gb=gigabytes(path), cache_gb=gigabytes(tmp_path / "cache"))
+    shutil.rmtree(tmp_path)
     assert events == pytest.approx(Events(inputs / "meds").info["events"], rel=0.001)
-    assert peak < 4e9
+    assert figures["peak_gb"] < 4
+
+
+def test_beside_the_peers(benchmark, inputs, tmp_path):
+    """catchfm and DuckDB take turns, and each one's middle run of five counts."""
+    path = source_files(inputs, "meds")
+
+    def turn():
+        return prepare("meds", path, tmp_path / "ours"), measured(sys.executable, PEERS / "duckdb_queries.py", path)
+
+    turns = benchmark.pedantic(lambda: [turn() for _ in range(5)], rounds=1)
+    ours, plain = (sorted(runs, key=lambda run: run["seconds"])[2] for runs in zip(*turns, strict=True))
+    python = os.environ.get("CATCHFM_BENCH_PYHEALTH")
+    pyhealth = measured(python, PEERS / "pyhealth_task.py", path, tmp_path) if python else "not run"
+    report(benchmark, catchfm=ours, duckdb=plain, pyhealth=pyhealth)
