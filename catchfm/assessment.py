@@ -64,6 +64,7 @@ class Assessment:
         data, config, held_out = self.data, self.data.config, self.parts["held_out"]
         rules, cards = config.cohort, {name: SavedModel(path).card for name, path in phases.items() if path.exists()}
         assert data.cohort
+        first_codes, window = not rules.labels and rules.confirm == "none", (rules.gap_months, rules.horizon_months)
         evidence = Evidence(
             cohort=data.cohort,
             calibration=calibration,
@@ -71,9 +72,7 @@ class Assessment:
             held_out=held_out,
             in_gap=self.parts["in_gap"],
             design_held_out=self.parts.get("design_held_out"),
-            true_risk=None
-            if rules.labels
-            else true_risk(data.events, rules.task, held_out, rules.gap_months, rules.horizon_months),
+            true_risk=true_risk(data.events, rules.task, held_out, *window) if first_codes else None,
             source=data.events.info,
             model=config.model["name"],
             config=asdict(config),

@@ -1,7 +1,7 @@
 """A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, is_dataclass
 from datetime import date
 from functools import reduce
 from pathlib import Path
@@ -23,6 +23,7 @@ from catchfm.training.registry import plugin_class
 
 # KEY=VALUE arguments, or the same as a mapping, whose keys may be dotted or nested.
 Overrides = Sequence[str] | Mapping[str, Any]
+_RECIPES: dict[str, recipes.Kind] = {"data.source": "source", "cohort.task": "task", "cohort.design": "design"}
 
 
 @dataclass
@@ -96,7 +97,7 @@ def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
 def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str, Any]:
     """As nested keys. An argument's value is YAML, except that a text key keeps its text, unless `as_yaml`."""
     if isinstance(overrides, Mapping):
-        return merge(*(_nested(str(key), _plain(value)) for key, value in overrides.items()))
+        return _spelt(merge(*(_nested(str(key), _plain(value)) for key, value in overrides.items())))
     text_keys = {key for key, kind in key_types(Config).items() if kind in (str, str | None)}
     layers = []
     for override in overrides:
@@ -104,12 +105,12 @@ def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str,
         if not key or not equals:
             raise UserError(f"'{override}' is not of the form KEY=VALUE.")
         try:
-            as_typed = key in text_keys and text != "null" and not as_yaml
+            as_typed = key.lower() in text_keys and text != "null" and not as_yaml
             value = text if as_typed else OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index,call-overload]
         except (yaml.YAMLError, OmegaConfBaseException):
             raise UserError(f"The value of {key} is not valid YAML.") from None
         layers.append(_nested(key, value))
-    return merge(*layers)
+    return _spelt(merge(*layers))
 
 
 def merge(*layers: dict[str, Any]) -> dict[str, Any]:
@@ -135,12 +136,26 @@ def read_config(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path in within:
         raise UserError(f"{path} is its own base.")
     sections = {key for key, kind in key_types(Config).items() if kind not in (str, int)}
-    written = recipes.read("config", file)
-    values = merge(*(_nested(key, value) for key, value in written.items() if value is not None or key not in sections))
+    written = _spelt(merge(*(_nested(key, value) for key, value in recipes.read("config", file).items())))
+    values = {key: value for key, value in written.items() if value is not None or key not in sections}
     if (base := values.pop("base", None)) is None:
         return values
     beside = path.parent / str(base)
     return merge(read_config(str(beside if beside.is_file() else base), (*within, path)), values)
+
+
+def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:
+    """Our own keys and shipped names in lower case. Paths, and keys that belong to a user's files, stay as they are."""
+    ours = {"", "model.", "trainer.", *(f"{key}." for key, kind in key_types(Config).items() if is_dataclass(kind))}
+    layers = []
+    for name, value in values.items():
+        key = section + str(name).lower()
+        if isinstance(value, dict) and f"{key}." in ours:
+            value = _spelt(value, f"{key}.")
+        elif key == "model.name" or (key in _RECIPES and str(value).lower() in recipes.shipped(_RECIPES[key])):
+            value = value and str(value).lower()
+        layers.append({str(name).lower(): value})
+    return merge(*layers)
 
 
 def _plain(value: Any) -> Any:

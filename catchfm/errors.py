@@ -28,7 +28,8 @@ def require_at_least(section: object, least: float, *keys: str) -> None:
 
 
 def require_one_of(section: object, **choices: Iterable[str]) -> None:
-    """Refuse a config section in which any of these keys has another value."""
+    """Refuse a config section in which any of these keys has another value, in any letter case."""
     for key, allowed in choices.items():
-        if (value := getattr(section, key)) not in allowed:
+        if (value := str(getattr(section, key)).lower()) not in allowed:
             raise unknown(key, value, allowed)
+        setattr(section, key, value)

@@ -6,25 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
 from catchfm import recipes, storage
 from catchfm.cohort.cohort import Cohort
-from catchfm.config import Config
+from catchfm.config import Config, flat
 from catchfm.errors import UserError
 from catchfm.progress import FIRST_RANK
 from catchfm.training.config import MECHANICAL
 
 # Keys that a resumed run may change. The data is compared by its content, wherever it now lies.
-_FREE = ("out", "trainer", "data.path", "data.cache", "data.memory_gb")
-_FREE += tuple(f"{phase}.{key}" for phase in ("pretrain", "train") for key in MECHANICAL)  # type: ignore[assignment]
+_FREE = ["out", "trainer", "data.path", "data.cache", "data.memory_gb"]
+_FREE += [f"{phase}.{key}" for phase in ("pretrain", "train") for key in MECHANICAL]
 _OUTPUTS = (
     "config.yaml",
     "cohort.parquet",
     "predictions.parquet",
+    "scores.parquet",
+    "fitted_on.parquet",
     "metrics.json",
     "report.html",
     "model",
@@ -92,7 +93,7 @@ class RunFolder:
 
     def require_same_config(self, config: Config) -> None:
         if self.has_results:
-            before, now = _flat(recipes.read("config", str(self.config_file))), _flat(asdict(config))
+            before, now = flat(recipes.read("config", str(self.config_file))), flat(asdict(config))
             for key in sorted(before.keys() & now.keys()):
                 if before[key] != now[key] and not any(f"{key}.".startswith(f"{free}.") for free in _FREE):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")
@@ -117,10 +118,3 @@ class RunFolder:
     def _refusal(self, difference: str) -> UserError:
         state = "a finished" if self.metrics_file.exists() else "an unfinished"
         return UserError(f"{self.path} holds {state} run with {difference}. Choose another out, or delete that folder.")
-
-
-def _flat(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in values.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat

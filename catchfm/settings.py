@@ -1,6 +1,7 @@
 """Plain keys and values to a typed config, with errors that name the key."""
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any, TypeVar, get_type_hints
 
 from omegaconf import OmegaConf
@@ -11,9 +12,10 @@ from catchfm.errors import UserError, unknown
 T = TypeVar("T")
 
 
+@cache
 def key_types(schema: type, section: str = "") -> dict[str, Any]:
     """The type of each dotted key of a dataclass, sections included."""
-    hints, types = get_type_hints(schema), {}
+    hints, types = get_type_hints(schema), dict[str, Any]()
     for item in fields(schema):
         key, hint = _dotted(section, item.name), hints[item.name]
         types |= {key: hint} | (key_types(hint, key) if isinstance(hint, type) and is_dataclass(hint) else {})

@@ -51,9 +51,8 @@ def command(
         print(f"Best weights against FLOPs: {weights}\nBest tokens against FLOPs:  {tokens}")
         if budget:
             best, enough = sweep.recommend(sizes, float(weights(budget)), budget, corpus_tokens)
-            print(
-                f"For {budget:.3g} FLOPs the law gives {weights(budget):,.0f} weights. Train {best.name} on {enough:,.0f} tokens."
-            )
+            print(f"For {budget:.3g} FLOPs the law gives {weights(budget):,.0f} weights.")
+            print(f"Train {best.name} on {enough:,.0f} tokens.")
         print(f"Results: {out}")
 
 

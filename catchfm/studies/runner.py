@@ -97,7 +97,7 @@ def _pretraining_alone(config: Config) -> Config:
     if rules.pretrain_fraction or not rules.folds:
         rules = CohortConfig(split_fractions=rules.split_fractions, pretrain_fraction=rules.pretrain_fraction)
     defaults = asdict(plugin.Config())
-    model = config.model | {key: defaults[key] for key in getattr(plugin, "fine_tuning_only", ())}
+    model = config.model | {key: defaults[key] for key in plugin.fine_tuning_only}
     return replace(config, cohort=rules, model=model, train=TrainConfig(max_steps=0), evaluation=EvaluationConfig())
 
 

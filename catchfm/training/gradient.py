@@ -156,6 +156,8 @@ class Decoder(GradientPlugin):
 
     # The config keys that a model must share with one whose weights it starts from.
     architecture: ClassVar[tuple[str, ...]] = ()
+    # The config keys that pretraining never reads, so that runs which differ only in them can share it.
+    fine_tuning_only: ClassVar[tuple[str, ...]] = ()
 
     def record_view(self) -> RecordView:
         raise NotImplementedError

@@ -50,6 +50,7 @@ class CatchFM(Decoder):
                 raise UserError("pool_days must list one or more positive numbers of days.")
 
     architecture = ("layers", "width", "heads", "positions", "gap_tokens")
+    fine_tuning_only = ("readout", "pool_days", "backbone_rate", "embedding_rate")
     defaults: ClassVar = {
         "pretrain": {
             "batch_size": 2,

@@ -89,7 +89,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_checkpoint(planted_data, unbr
 def test_a_finished_run_is_only_read(planted_data, unbroken, tmp_path):
     before = {file: file.stat().st_mtime_ns for file in unbroken.rglob("[!.]*")}
     assert run(planted_data, unbroken) == json.loads((unbroken / "metrics.json").read_text())
-    with pytest.raises(UserError, match="finished run with .*seed=0, not 1"):
+    with pytest.raises(UserError, match=r"finished run with .*seed=0, not 1"):
         run(planted_data, unbroken, "seed=1")
     with pytest.raises(UserError, match="other records"):
         RunFolder(unbroken).begin(load_config(None, small(planted_data, unbroken)), "another digest", None)
@@ -100,6 +100,6 @@ def test_a_folder_in_use_or_with_other_files_is_refused(planted_data, tmp_path):
     with RunFolder(tmp_path / "busy").claimed(), pytest.raises(UserError, match="Another run"):
         run(planted_data, tmp_path / "busy")
     (tmp_path / "config.yaml").write_text("mine")
-    with pytest.raises(UserError, match="already holds a config.yaml"):
+    with pytest.raises(UserError, match="already holds a config"):
         run(planted_data, tmp_path)
     assert (tmp_path / "config.yaml").read_text() == "mine"

@@ -36,8 +36,8 @@ def same_results(one, other, tolerance):
     torch.testing.assert_close(one["risk"], other["risk"], rtol=0, atol=10 * tolerance)
 
 
-def test_two_ranks_give_one_processs_losses_and_predictions(planted_data, unbroken, tmp_path):
-    """Three blocks and 45 samples divide unevenly, and some passes meet no code of the adaptive layer's last cluster."""
+def test_two_ranks_give_the_losses_and_predictions_of_one(planted_data, unbroken, tmp_path):
+    """Three blocks and 45 samples divide unevenly, and some passes meet no code of the last adaptive cluster."""
     settings = "trainer.accelerator=cpu", "trainer.devices=2", "pretrain.activation_checkpointing=true"
     finish(start(small(planted_data, tmp_path, *settings)))
     same_results(tmp_path, unbroken, 1e-4)
