@@ -15,7 +15,7 @@ from catchfm.config import load_config
 from catchfm.data.samples import Samples
 from catchfm.data.shards import load_shards
 from catchfm.preparation import prepare
-from catchfm.sources.codes import _table
+from catchfm.sources.codes import icd_table
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
 from catchfm.training.saved import SavedModel
@@ -34,7 +34,7 @@ def heading(code):
 
 @pytest.mark.parametrize("encoder", [None, *filter(None, [os.environ.get("CATCHFM_ENCODER")])])
 def test_descriptions_against_the_gem(benchmark, encoder):
-    ninth, tenth, truth = _table("ICD9CM"), _table("ICD10CM"), defaultdict(set)
+    ninth, tenth, truth = icd_table("ICD9CM"), icd_table("ICD10CM"), defaultdict(set)
     for code, target, _ in shipped_gem("icd10cmtoicd9gem.csv"):
         if code in tenth and target in ninth:
             truth[code].add(target)
