@@ -42,6 +42,14 @@ def text_of(out):
     return " ".join(re.sub(r"<style>.*?</style>|<[^>]*>", "", page, flags=re.S).split())
 
 
+def test_a_source_with_shifted_dates_is_given_no_end(run, tmp_path):
+    shifted = synthetic_evidence(2000)
+    shifted.cohort.audit["end"] = None
+    write_results(tmp_path, shifted, QUICK, 0)
+    assert "6,301 patients, and is taken to end on 2014-12-31. A row" in text_of(run)
+    assert "6,301 patients. A row" in text_of(tmp_path)
+
+
 def test_metrics_and_flags_follow_from_the_predictions_file(run):
     with (run / "predictions.parquet").open("rb") as file:
         table, metrics = pq.read_table(file), metrics_of(run)
