@@ -1,6 +1,5 @@
 """The charts of the explanation pages, in the report's style."""
 
-from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,16 @@ from matplotlib import colormaps
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from catchfm.data.views.descriptions import described
 from catchfm.data.views.grid import NO_CODE, GridView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.evaluation.charts import _GUIDE, Chart, _axes, _chart, _pen, _styled
-from catchfm.explain.descriptions import described
+from catchfm.evaluation.plotting import GUIDE, Chart, chart_of, new_axes, pen_for, styled, svg_of
 
 _RAISES, _LOWERS = "#b2182b", "#2166ac"
 _LANES, _LABEL_LETTERS = 10, 34
 
 
-@_styled
+@styled
 def heat_maps(grid: np.ndarray, view: GridView, vocabulary: Vocabulary) -> str:
     """LUMIC's Figure 2: a map of codes by months for each channel. A row of NaN is hidden."""
     (channels, codes, months), names = grid.shape, described(vocabulary)
@@ -40,10 +39,10 @@ def heat_maps(grid: np.ndarray, view: GridView, vocabulary: Vocabulary) -> str:
         axes.grid(visible=False)
     figure.supxlabel("Months before the prediction time", fontsize=10)
     figure.colorbar(image, ax=figure.axes, shrink=0.5, extend="both", label="Mean contribution to the log-odds")
-    return _svg(figure)
+    return svg_of(figure)
 
 
-@_styled
+@styled
 def timeline(days: np.ndarray, values: np.ndarray, named: pa.Table) -> str:
     """Each visit's contribution, above a lane for each code that matters most. `named` has a row for each event."""
     _, first, code = np.unique(named["code"].to_numpy(), return_index=True, return_inverse=True)
@@ -55,7 +54,7 @@ def timeline(days: np.ndarray, values: np.ndarray, named: pa.Table) -> str:
 
     visits, visit = np.unique(days, return_inverse=True)
     sums = np.bincount(visit, values)
-    above.axhline(0, **_GUIDE)
+    above.axhline(0, **GUIDE)
     above.vlines(visits, 0, sums, _colours(sums), linewidth=2.5, zorder=3)
     above.set_ylabel("Each visit's log-odds")
     for lane, chosen in enumerate(lanes):
@@ -66,10 +65,10 @@ def timeline(days: np.ndarray, values: np.ndarray, named: pa.Table) -> str:
     below.set_ylim(len(lanes) - 0.4, -0.6)
     below.xaxis.set_major_locator(locator := AutoDateLocator())
     below.xaxis.set_major_formatter(ConciseDateFormatter(locator))
-    return _svg(figure)
+    return svg_of(figure)
 
 
-@_styled
+@styled
 def sparsity_charts(sweep: pa.Table) -> list[Chart]:
     """CATCH-FM's Figure 10, and the share of dead features."""
     panels = {
@@ -79,12 +78,12 @@ def sparsity_charts(sweep: pa.Table) -> list[Chart]:
     }
     charts, counts = [], sweep["k"].to_pylist()
     for column, (title, caption) in panels.items():
-        axes = _axes("Active features, k", title, log_x=True, percent_x=False)
-        axes.plot(counts, sweep[column].to_numpy(), marker="o", markersize=5, **_pen(0))
+        axes = new_axes("Active features, k", title, log_x=True, percent_x=False)
+        axes.plot(counts, sweep[column].to_numpy(), marker="o", markersize=5, **pen_for(0))
         if column == "sensitivity":
-            axes.axhline(sweep["model_sensitivity"][0].as_py(), **_GUIDE)
+            axes.axhline(sweep["model_sensitivity"][0].as_py(), **GUIDE)
         axes.set(xticks=counts, ylim=(0, 1.1 * max(axes.get_ylim()[1], 0.01)))
-        charts.append(_chart(axes, title, caption))
+        charts.append(chart_of(axes, title, caption))
     return charts
 
 
@@ -95,9 +94,3 @@ def _labels(named: pa.Table) -> list[str]:
 
 def _colours(values: np.ndarray) -> Any:
     return np.where(values > 0, _RAISES, _LOWERS)
-
-
-def _svg(figure: Figure) -> str:
-    text = StringIO()
-    figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
-    return text.getvalue()

@@ -3,15 +3,18 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.figure import Figure
 
 from catchfm import storage
+from catchfm.evaluation.plotting import styled
 from catchfm.scaling.laws import PowerLaw, Valley
 
 
+@styled
 def draw(path: Path, budgets: list[Valley], laws: tuple[PowerLaw, ...], title: str) -> None:
     """With no laws, only the losses are drawn, which show where more sizes are needed."""
+    rcParams["text.parse_math"] = True  # log axes write their powers with it
     figure = Figure(figsize=(4 + 4 * len(laws), 3.8), layout="constrained")
     figure.suptitle(title, fontsize=10, parse_math=False)
     losses, *panels = figure.subplots(1, 1 + len(laws), squeeze=False)[0]

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm import storage
-from catchfm.evaluation.charts import Chart, _axes, _chart, _pen, _styled
 from catchfm.evaluation.intervals import bootstrap, finite, number_patients
 from catchfm.evaluation.pages import write_page
+from catchfm.evaluation.plotting import Chart, chart_of, new_axes, pen_for, styled
 from catchfm.evaluation.tables import write_csv
 from catchfm.evaluation.wording import METRICS
 from catchfm.metrics.tally import Tally
@@ -103,13 +103,13 @@ def _entry(model: str, metric: str, task: str, by_k: dict[int, dict[str, Any]]) 
     )
 
 
-@_styled
+@styled
 def _k_shot_chart(metric: str, methods: dict[str, dict[int, dict[str, Any]]], ks: list[int]) -> Chart:
-    axes = _axes("Cases to learn from (k)", METRICS[metric][0], percent_x=False, percent_y=False)
+    axes = new_axes("Cases to learn from (k)", METRICS[metric][0], percent_x=False, percent_y=False)
     few = [k for k in ks if k != ALL]
     places = {k: np.log2(max(few, default=1)) + 1.5 if k == ALL else np.log2(k) for k in ks}
     for index, (method, by_k) in enumerate(methods.items()):
-        pen, x = _pen(index), [places[k] for k in few]
+        pen, x = pen_for(index), [places[k] for k in few]
         mean, spread = (np.array([by_k[k][key] or 0 for k in few]) for key in ("mean", "spread"))
         axes.plot(x, mean, label=METHODS[method], marker="o", markersize=3, **pen)
         axes.fill_between(x, np.maximum(mean - spread, 0), mean + spread, color=pen["color"], alpha=0.1, linewidth=0)
@@ -118,7 +118,7 @@ def _k_shot_chart(metric: str, methods: dict[str, dict[int, dict[str, Any]]], ks
     ticks = [k for k in ks if k == ALL or k.bit_count() == 1 or len(ks) < 7]
     axes.set_xticks([places[k] for k in ticks], list(map(_name, ticks)))
     caption = "Mean and standard deviation over replicates. A diamond is all the labels."
-    return _chart(axes, METRICS[metric][0], caption, "lower right" if metric == "auroc" else "center left")
+    return chart_of(axes, METRICS[metric][0], caption, "lower right" if metric == "auroc" else "center left")
 
 
 def _name(k: int) -> str:
