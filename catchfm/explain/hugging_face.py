@@ -13,10 +13,10 @@ from torch.utils.data import default_convert
 from catchfm import storage
 from catchfm.data.samples import Histories
 from catchfm.data.views import tokens
+from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.evaluation.tables import write_csv
 from catchfm.explain.deletion import at_most
-from catchfm.explain.descriptions import described
 from catchfm.training.gradient import WEIGHTS, Decoder
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel

@@ -38,9 +38,9 @@ class Path:
 class _TaggedText(TextView):
     """Passes an event's number on to each token of its description."""
 
-    def _spelt(self, codes: Tokens) -> Tokens:
+    def spelt(self, codes: Tokens) -> Tokens:
         phrases = codes.ids & _ID_MASK
-        text = super()._spelt(codes._replace(ids=phrases))
+        text = super().spelt(codes._replace(ids=phrases))
         return text._replace(ids=text.ids + np.repeat(codes.ids - phrases, self.sizes[phrases]))
 
 

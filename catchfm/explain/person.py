@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.data.views.descriptions import described
 from catchfm.errors import UserError
 from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.tables import write_csv
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import timeline
 from catchfm.explain.deletion import Holdings
-from catchfm.explain.descriptions import described
 from catchfm.explain.people import ExplainedRun
 
 

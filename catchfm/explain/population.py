@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.data.samples import Histories, Samples
+from catchfm.data.views.descriptions import described
 from catchfm.data.views.grid import GridView
 from catchfm.errors import UserError, unknown
 from catchfm.evaluation.pages import write_page
@@ -16,7 +17,6 @@ from catchfm.evaluation.tables import write_csv
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import heat_maps
 from catchfm.explain.deletion import Holdings
-from catchfm.explain.descriptions import described
 from catchfm.explain.people import ExplainedRun, People
 from catchfm.progress import progress
 

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.data.samples import Samples
+from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.deletion import Holdings
-from catchfm.explain.descriptions import described
 from catchfm.progress import progress
 from catchfm.training.plugin import Plugin
 

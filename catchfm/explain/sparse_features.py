@@ -10,13 +10,13 @@ import pyarrow as pa
 import torch
 
 from catchfm.data.samples import Histories
+from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import UNKNOWN, Vocabulary
 from catchfm.errors import UserError, require_at_least
 from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.tables import write_csv
 from catchfm.explain.autoencoder import SparseAutoencoder
 from catchfm.explain.charts import sparsity_charts
-from catchfm.explain.descriptions import described
 from catchfm.explain.embeddings import Embedder, embedded_batches
 from catchfm.explain.neuron_graph import neuron_graph
 from catchfm.explain.people import ExplainedRun, People

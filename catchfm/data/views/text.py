@@ -12,22 +12,21 @@ import numpy as np
 
 from catchfm.data.samples import Histories, ragged_range
 from catchfm.data.views import tokens
+from catchfm.data.views.descriptions import described
 from catchfm.data.views.tokens import Tokens, TokenView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.sources.codes import describe
 from catchfm.storage import array_digest
 
 
 def phrases(vocabulary: Vocabulary) -> list[str]:
     """The words for each ID of the `tokens` view, where EOS has none. A code with no description is spelt out."""
     ages, gaps = [0, *tokens.AGE_EDGES_YEARS], [1, *tokens.GAP_EDGES_DAYS]
-    own, standard = vocabulary.table["description"].to_pylist(), describe(vocabulary.codes)
     runs = {
         tokens.FIRST_SEX: [" Sex unknown.", " Female.", " Male."],
         tokens.UNKNOWN_AGE: ["Age unknown."],
         tokens.FIRST_AGE: [f"Age {years}." for years in ages],
         tokens.FIRST_GAP: [f" After {days} days:" for days in gaps],
-        tokens.FIRST_CODE: [f" {a or b or code};" for a, b, code in zip(own, standard, vocabulary.codes, strict=True)],
+        tokens.FIRST_CODE: [f" {row['description'] or row['code']};" for row in described(vocabulary).to_pylist()],
     }
     words = [""] * (tokens.FIRST_CODE + len(vocabulary))
     for first, run in runs.items():
@@ -49,7 +48,7 @@ class TextView:
         """Each sample's age, sex and newest tokens, at most `context` in all."""
         # A phrase has at least one token, so no older phrase could fit.
         codes = self._codes(histories)
-        text, first = self._spelt(codes), np.cumsum(codes.lengths) - codes.lengths
+        text, first = self.spelt(codes), np.cumsum(codes.lengths) - codes.lengths
         opening = np.minimum(self.sizes[codes.ids[first]] + self.sizes[codes.ids[first + 1]], self.context // 2)
         head, excess = (np.repeat(each, text.lengths) for each in (opening, text.lengths - self.context))
         kept = (text.positions < head) | (text.positions >= head + excess)
@@ -57,9 +56,10 @@ class TextView:
 
     def whole(self, histories: Histories) -> Tokens:
         """Each sample's tokens, however many."""
-        return self._spelt(self._codes.whole(histories))
+        return self.spelt(self._codes.whole(histories))
 
-    def _spelt(self, codes: Tokens) -> Tokens:
+    def spelt(self, codes: Tokens) -> Tokens:
+        """Each of the `tokens` view's tokens, replaced by those of its phrase."""
         sizes = self.sizes[codes.ids]
         lengths = np.add.reduceat(sizes, np.cumsum(codes.lengths) - codes.lengths)
         ids = self.ids[ragged_range(self._starts[codes.ids], sizes)]
