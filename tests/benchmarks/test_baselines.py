@@ -23,6 +23,7 @@ from catchfm.pipeline import run
 from catchfm.preparation import prepare
 from catchfm.training import phases
 from catchfm.training.trainer import predict
+from tests.benchmarks.processes import report
 
 BATCH, BATCHES = 64, 3
 # PyHealth's default sizes, and every visit and code.
@@ -83,7 +84,13 @@ def test_training_beside_pyhealth(name, benchmark, tmp_path):
     theirs = samples_per_second(PyHealthNetwork(name, model.bags(128)), batches)
     ours = benchmark.pedantic(samples_per_second, (model.build(), batches))
     lengths = torch.cat([batch.lengths for batch in batches])
-    report(benchmark, ours=ours, pyhealth=theirs, mean_visits=lengths.float().mean(), most_visits=lengths.max())
+    report(
+        benchmark,
+        ours=ours,
+        pyhealth=theirs,
+        mean_visits=lengths.float().mean().item(),
+        most_visits=lengths.max().item(),
+    )
     assert ours >= 2.5 * theirs
 
 
@@ -131,8 +138,3 @@ def test_a_whole_tree_run(name, benchmark, tmp_path):
     report(benchmark, events=prepare(config).events.info["events"])
     shutil.rmtree(tmp_path)
     assert benchmark.stats["max"] < 60
-
-
-def report(benchmark, **figures):
-    benchmark.extra_info.update({name: float(value) for name, value in figures.items()})
-    print(", ".join(f"{name} {value:,.3f}" for name, value in benchmark.extra_info.items()))
