@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm import recipes
+from catchfm.cohort.config import SPLITS
 from catchfm.config import Config, Overrides, merge, parse_overrides
 from catchfm.data.samples import Samples
 from catchfm.errors import UserError, unknown
@@ -83,15 +84,16 @@ class ExplainedRun:
 
     def of_split(self, split: str) -> People:
         """The run's own rows. Those of `held_out` are the ones that it was measured on, with their `risk`."""
-        if split not in (splits := ("train", "tuning", "held_out")):
-            raise unknown("split", split, splits)
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
         data = self._data
         if not data.cohort:
             samples = data.records(split, self.saved.vocabulary)
             ids, days = data.shards.index["subject_id"][samples.patients], samples.last_days.astype("datetime64[D]")
-            return People(_named(pa.table({"subject_id": ids, "last_day": days}), data.events), samples, data.events)
+            rows = pa.table({"subject_id": ids, "last_day": days})
+            return People(data.events.with_source_ids(rows), samples, data.events)
         rows = self._measured(data.cohort.population(split)) if split == "held_out" else data.rows(split)
-        return People(_named(rows, data.events), data.samples(rows, self.saved.vocabulary), data.events)
+        return People(data.events.with_source_ids(rows), data.samples(rows, self.saved.vocabulary), data.events)
 
     def eligible(self, as_of: str) -> People:
         config = scoring_config(self.path, self.overrides)
@@ -125,9 +127,3 @@ class ExplainedRun:
         if len(found) != len(predictions):
             raise UserError(f"The records are not those that {self.path} was tested on. Give --as-of to use them.")
         return found.sort_by([(key, "ascending") for key in _KEYS])
-
-
-def _named(rows: pa.Table, events: Events) -> pa.Table:
-    ids = pq.ParquetFile(events.subject_ids_file).read().sort_by("subject_id")
-    found = np.searchsorted(ids["subject_id"].to_numpy(), rows["subject_id"].to_numpy())
-    return rows.append_column("source_id", ids["source_id"].take(found))

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -46,6 +47,12 @@ class Events:
     def subject_ids_file(self) -> Path:
         """Every patient's subject_id and source_id (text)."""
         return self.path / "metadata" / "subject_ids.parquet"
+
+    def with_source_ids(self, rows: pa.Table) -> pa.Table:
+        """Rows of this dataset's patients, with a source_id column beside their subject_id."""
+        ids = pq.ParquetFile(self.subject_ids_file).read().sort_by("subject_id")
+        found = np.searchsorted(ids["subject_id"].to_numpy(), rows["subject_id"].to_numpy())
+        return rows.append_column("source_id", ids["source_id"].take(found))
 
     @property
     def splits_file(self) -> Path | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from catchfm.cohort.config import SPLITS
 from catchfm.config import load_config
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import Vocabulary
@@ -38,8 +39,5 @@ class Trial:
             records, tuning = (data.records(split, vocabulary) for split in ("train", "tuning"))
             start = phases.pretrain(model, records, tuning, config.pretrain, job("pretrained", None))
             model = new_model(config, vocabulary)
-        train, tuning, held_out = (
-            data.samples(data.rows(split).sort_by("subject_id"), vocabulary)
-            for split in ("train", "tuning", "held_out")
-        )
+        train, tuning, held_out = (data.samples(data.rows(split).sort_by("subject_id"), vocabulary) for split in SPLITS)
         return cls(model, phases.train(model, train, tuning, config.train, job("model", start)), held_out)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from catchfm import recipes
 from catchfm.cohort.config import CohortConfig
@@ -57,8 +56,7 @@ def few_shot(
         train, tuning = _unseen(train, "train", record, data), _unseen(tuning, "tuning", record, data)
     ks, missing = sorted(set(ks), key=lambda k: (k == ALL, k)), 0
     if official := benchmark and (benchmark / "all_shots_data.json").exists():
-        ids = pq.ParquetFile(data.events.subject_ids_file).read().sort_by("subject_id")
-        train, tuning = (rows.append_column("source_id", _source_ids(rows, ids)) for rows in (train, tuning))
+        train, tuning = map(data.events.with_source_ids, (train, tuning))
         shots, missing = read_shots(benchmark / "all_shots_data.json", train, tuning, ks, replicates)
     else:
         shots = draw_shots(train["boolean_value"].to_numpy(), tuning["boolean_value"].to_numpy(), ks, replicates)
@@ -140,10 +138,6 @@ def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> 
             f"{len(rows):,} rows: use other patients, or a run that was pretrained on none of the held-out ones."
         )
     return rows
-
-
-def _source_ids(rows: pa.Table, ids: pa.Table) -> pa.ChunkedArray:
-    return ids["source_id"].take(np.searchsorted(ids["subject_id"].to_numpy(), rows["subject_id"].to_numpy()))
 
 
 def _task(config: Config, benchmark: Path | None) -> str:
