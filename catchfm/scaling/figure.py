@@ -34,5 +34,6 @@ def draw(path: Path, budgets: list[Valley], laws: tuple[PowerLaw, ...], title: s
     for axes in (losses, *panels):
         axes.legend(fontsize=8, frameon=False)
         axes.tick_params(which="both", labelsize=8)
+    losses.tick_params("x", which="both", labelrotation=45)
     with storage.atomic(path) as partial:
         figure.savefig(partial, format="png", dpi=130)
