@@ -10,9 +10,6 @@ from catchfm.evaluation.intervals import wilson
 from catchfm.evaluation.plotting import COLOURS, DASHES, GUIDE, Chart, chart_of, new_axes, pen_for, styled
 from catchfm.metrics.formulas import confusion_at, net_benefit, screening
 
-# The names that studies/charts.py imports.
-_axes, _chart, _pen, _styled = new_axes, chart_of, pen_for, styled
-
 
 @styled
 def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Chart]:

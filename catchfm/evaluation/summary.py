@@ -15,7 +15,7 @@ _SIMULATED = "The data are simulated, so these figures are not clinical evidence
 
 
 def print_summary(metrics: dict[str, Any], out: Path) -> None:
-    console = _console()
+    console = plain_console()
     lines = []
     if pretrain := metrics.get("pretrain"):
         figures = {
@@ -41,31 +41,31 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
 
 def print_comparison(estimates: dict[str, Any], differences: dict[str, Any], simulated: bool, out: Path) -> None:
     names = MAIN[:3]
-    table = _table(_SHORT[name] for name in names)
+    table = plain_table(_SHORT[name] for name in names)
     for run, values in estimates.items():
         table.add_row(run, *(_cell(values[name], name) for name in names))
         if run in differences:
             cells = (_cell(differences[run][name], name, "+").replace(" (", "\n(") for name in names)
             table.add_row("  difference", *cells)
-    console = _console()
+    console = plain_console()
     console.print(table)
     lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals.", *[_SIMULATED] * simulated]
     console.print("\n".join([*lines, f"Results: {out / 'compare.html'} and compare.csv"]), soft_wrap=True)
 
 
-def _console() -> Console:
+def plain_console() -> Console:
     return Console(markup=False, highlight=False, emoji=False)
 
 
 def _beside_floor(metrics: dict[str, Any]) -> Table:
     series = [key for key in SERIES if metrics.get(key)]
-    table = _table(SERIES[key] for key in series)
+    table = plain_table(SERIES[key] for key in series)
     for name in MAIN:
         table.add_row(_SHORT[name], *(_cell(metrics[key][name], name) for key in series))
     return table
 
 
-def _table(headers: Iterable[str]) -> Table:
+def plain_table(headers: Iterable[str]) -> Table:
     columns = (Column(header, overflow="fold") for header in ("", *headers))
     return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
 

@@ -14,10 +14,10 @@ from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.evaluation.calibration import labels_of
-from catchfm.evaluation.charts import Chart
 from catchfm.evaluation.disclosure import is_small
 from catchfm.evaluation.floor import demographics_of
-from catchfm.evaluation.subgroups import _bands
+from catchfm.evaluation.plotting import Chart
+from catchfm.evaluation.subgroups import bands
 from catchfm.evaluation.wording import NOT_COMPUTABLE
 from catchfm.preparation import Prepared, prepare
 from catchfm.sources.events import MODALITIES
@@ -57,7 +57,7 @@ class _Sheets:
         divisions = {
             "": {"All": np.ones(len(age), bool)},
             "Sex": {"Female": sex == 1, "Male": sex == 2, "Unknown": sex == 0},
-            "Age": _bands(age, _AGE_BANDS) | {"Unknown": np.isnan(age)},
+            "Age": bands(age, _AGE_BANDS) | {"Unknown": np.isnan(age)},
         }
         for division, groups in divisions.items():
             groups = {name: mask for name, mask in groups.items() if mask.any()}

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from catchfm.evaluation.charts import Chart
 from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.summary import _console, _table
+from catchfm.evaluation.plotting import Chart
+from catchfm.evaluation.summary import plain_console, plain_table
 from catchfm.evaluation.tables import write_csv
 from catchfm.studies.definition import Study
 
@@ -59,9 +59,9 @@ class Output:
         )
 
     def print(self) -> None:
-        console = _console()
+        console = plain_console()
         for table in self.tables:
-            printed = _table(table.columns[1:])
+            printed = plain_table(table.columns[1:])
             for row in table.rows:
                 printed.add_row(", ".join(filter(None, row[:2])), *(cell.value for cell in row.cells))
             console.print(f"\n{table.title}", printed)
