@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import os
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from catchfm import load, tools
-from catchfm.errors import Stopped, UserError
+from catchfm.errors import FULL_DISK, Stopped, UserError, is_full_disk
 
 
 def _new_app(**settings: Any) -> typer.Typer:
@@ -165,9 +166,15 @@ def run_tool(command: Callable[..., None]) -> None:
 
 
 def _run(application: typer.Typer) -> None:
+    # torch then asks for huge pages. A CPU step on a large vocabulary otherwise spends much of its time in page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     try:
         application()
-    except (UserError, OSError) as error:
+    except Exception as error:
+        if is_full_disk(error):
+            sys.exit(f"Error: {FULL_DISK}")
+        if not isinstance(error, UserError | OSError):
+            raise
         from catchfm.progress import FIRST_RANK
 
         if isinstance(error, Stopped) and not FIRST_RANK:

@@ -1,6 +1,6 @@
 """A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from datetime import date
 from functools import reduce
@@ -18,11 +18,27 @@ from catchfm.errors import UserError, require_at_least
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.settings import key_types, typed
 from catchfm.sources.config import DataConfig
-from catchfm.training.config import PretrainConfig, TrainConfig
+from catchfm.training.config import MECHANICAL, PretrainConfig, TrainConfig
 from catchfm.training.registry import plugin_class
 
 # KEY=VALUE arguments, or the same as a mapping, whose keys may be dotted or nested.
 Overrides = Sequence[str] | Mapping[str, Any]
+# Keys that change how a run is carried out, and not its result.
+HOW_ONLY = [
+    "trainer",
+    "data.cache",
+    "data.memory_gb",
+    *(f"{part}.{key}" for part in ("pretrain", "train") for key in MECHANICAL),
+]
+_PATHS = (
+    "out",
+    "data.path",
+    "data.cache",
+    "data.atc_table",
+    "cohort.labels",
+    "vocabulary.code_map",
+    "pretrain.start_from",
+)
 _RECIPES: dict[str, recipes.Kind] = {"data.source": "source", "cohort.task": "task", "cohort.design": "design"}
 
 
@@ -61,7 +77,8 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     values = overridden(read_config(file) if file else {}, given)
     seed, design = values.get("seed", 0), _get(values, "cohort", "design") or CohortConfig.design
     name = Path(file).stem if file else _get(values, "model", "name") or "run"
-    out = f"runs/{name}-{storage.digest(given)[:6]}" if given else f"runs/{name}"
+    telling = {key: value for key, value in flat(given).items() if not within(key, HOW_ONLY)}
+    out = f"runs/{name}-{storage.digest(telling)[:6]}" if telling else f"runs/{name}"
     layers: list[dict[str, Any]] = [
         {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed}},
         {"cohort": recipes.read("design", str(design))},
@@ -74,6 +91,15 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     if with_model:
         config.model |= asdict(config.model_config)
     return config
+
+
+def portable(config: Config) -> dict[str, Any]:
+    """Every key, with paths that name the same files from any working folder."""
+    values = asdict(config)
+    for key, value in flat(values).items():
+        if value and (key in _PATHS or (key in _RECIPES and value not in recipes.shipped(_RECIPES[key]))):
+            values = merge(values, _nested(key, str(Path(value).expanduser().resolve())))
+    return values
 
 
 def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -130,10 +156,15 @@ def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return dotted
 
 
-def read_config(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
+def within(key: str, names: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these keys, or lies in one of these sections."""
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
+
+
+def read_config(file: str, built_on_it: tuple[Path, ...] = ()) -> dict[str, Any]:
     """A file's keys over those of its `base`, which is a shipped config or a path from the file's own folder."""
     path = recipes.locate("config", file).resolve()
-    if path in within:
+    if path in built_on_it:
         raise UserError(f"{path} is its own base.")
     sections = {key for key, kind in key_types(Config).items() if kind not in (str, int)}
     written = _spelt(merge(*(_nested(key, value) for key, value in recipes.read("config", file).items())))
@@ -141,7 +172,7 @@ def read_config(file: str, within: tuple[Path, ...] = ()) -> dict[str, Any]:
     if (base := values.pop("base", None)) is None:
         return values
     beside = path.parent / str(base)
-    return merge(read_config(str(beside if beside.is_file() else base), (*within, path)), values)
+    return merge(read_config(str(beside if beside.is_file() else base), (*built_on_it, path)), values)
 
 
 def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:

@@ -1,7 +1,11 @@
 """The one exception that a user's mistake raises."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+FULL_DISK = "The disk is full. Free some space, or put data.cache or out on a larger one, and run the command again."
 
 
 class UserError(Exception):
@@ -10,6 +14,11 @@ class UserError(Exception):
 
 class Stopped(UserError):
     """All ranks stopped together on a signal, after saving a checkpoint."""
+
+
+def is_full_disk(error: BaseException) -> bool:
+    """By its text, as each library wraps the system's error in one of its own."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm import storage
 from catchfm.config import Config
 from catchfm.data.fitted_on import FittedOn
 from catchfm.data.vocabulary import Vocabulary
@@ -94,7 +95,10 @@ class Fitting:
         if earlier := earlier_vocabulary(self.config):
             return earlier
         known = start.vocabulary if (start := _start(self.config)) else Vocabulary.empty()
-        return known.grown(self.data.shards, self.data.index_rows(*self._vocabulary_splits), self.config.vocabulary)
+        # A code that comes only after all that the model learns from must count as unknown.
+        until = self.data.end if pretrains(self.config) else pc.max(self.data.rows("train")["last_day"]).as_py()
+        patients = self.data.index_rows(*self._vocabulary_splits)
+        return known.grown(self.data.shards, patients, self.config.vocabulary, until)
 
     @cached_property
     def seen(self) -> pa.Array:
@@ -130,6 +134,8 @@ class Fitting:
             record = phases.train(self._new_model(), samples, tuning, config.train, job).card["training"]
             summary["train"] = {"steps": record["step"], "best_step": record["best_step"], "seconds": record["seconds"]}
             summary["train"] |= {"rows": len(samples), "cases": int(samples.labels.sum())}
+        if FIRST_RANK:
+            storage.remove(folder.checkpoints)
         return summary
 
     def fitted_model(self) -> Plugin:

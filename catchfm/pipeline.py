@@ -1,6 +1,5 @@
 """A run, from source files to a report."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,8 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
             data.cohort.require_cases()
         folder.begin(config, data.digest, data.cohort)
         if folder.metrics_file.exists():
-            return json.loads(folder.metrics_file.read_bytes())
+            assert SavedModel(folder.model).card
+            return folder.metrics()
         if not held_out and has_scores(folder.path):
             return {}
 

@@ -6,15 +6,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import torch
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
 
 from catchfm import recipes
 from catchfm.config import Config, load_config
 from catchfm.data.streams import BlockStream
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
+from catchfm.evaluation.summary import plain_console, plain_table
 from catchfm.fitting import Fitting, check_model, earlier_vocabulary, new_model, pretrains
 from catchfm.preparation import Prepared, prepare
 from catchfm.run_folder import RunFolder
@@ -83,10 +81,10 @@ def print_plan(config: Config) -> None:
         sizes = {"This data": len(model.vocabulary)}
         sizes |= {"With NHIRD's vocabulary": NHIRD_CODES} if data.events.info["simulated"] else {}
         columns = {name: rows | _decoder_rows(config, codes, items.items_per_epoch) for name, codes in sizes.items()}
-    table = Table("", *(Column(name, justify="right") for name in columns), box=box.SIMPLE_HEAD, show_edge=False)
+    table = plain_table(columns)
     for row in columns["This data"]:
         table.add_row(row, *(column[row] for column in columns.values()))
-    Console(markup=False, highlight=False).print(table, "Nothing was trained.")
+    plain_console().print(table, "Nothing was trained.")
 
 
 def _data_rows(config: Config, data: Prepared, model: Plugin) -> dict[str, str]:

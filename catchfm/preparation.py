@@ -14,6 +14,7 @@ from catchfm.config import Config
 from catchfm.data.samples import Samples
 from catchfm.data.shards import Shards, load_shards
 from catchfm.data.vocabulary import Vocabulary
+from catchfm.errors import UserError
 from catchfm.sources.account import print_account
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
@@ -36,6 +37,11 @@ class Prepared:
             arrays += [self.rows(split)[name].to_numpy() for name in ("subject_id", "last_day", "boolean_value")]
         return storage.digest(self.shards.checksum, storage.array_digest(*arrays))
 
+    @property
+    def end(self) -> date | None:
+        """The last day that pretraining may read."""
+        return date.fromisoformat(self.config.data.end) if self.config.data.end else None
+
     def patients(self, *splits: str) -> pa.Table:
         return self.splits.filter(pc.field("split").isin(splits))
 
@@ -50,8 +56,7 @@ class Prepared:
         return Samples.of_rows(rows, self.shards, vocabulary, self.config.cohort.history_months)
 
     def records(self, split: str, vocabulary: Vocabulary) -> Samples:
-        end = date.fromisoformat(self.config.data.end) if self.config.data.end else None
-        return Samples.whole_records(self.index_rows(split), self.shards, vocabulary, end)
+        return Samples.whole_records(self.index_rows(split), self.shards, vocabulary, self.end)
 
 
 def prepare(config: Config, vocabulary: Vocabulary | None = None) -> Prepared:
@@ -71,3 +76,8 @@ def print_prepared(data: Prepared) -> None:
     print(f"{data.events.info['events']:,} events of {data.events.info['patients']:,} patients")
     for split, counts in data.cohort.audit["splits"].items() if data.cohort else ():
         print(f"{split:<9}{counts['rows']:>12,} rows{counts['patients']:>12,} patients{counts['cases']:>9,} cases")
+    try:
+        if data.cohort:
+            data.cohort.require_cases()
+    except UserError as error:
+        print(f"A run would refuse this cohort. {error}")

@@ -8,7 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 # Launchers start the same command once for each device, and only the first speaks and writes the results.
-FIRST_RANK = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+# Under torchrun, its own numbering holds even inside a SLURM job.
+_RANKS = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
+FIRST_RANK = all(os.environ.get(name, "0") == "0" for name in _RANKS)
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not FIRST_RANK)
 
 

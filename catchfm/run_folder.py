@@ -4,22 +4,21 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 
 from catchfm import recipes, storage
 from catchfm.cohort.cohort import Cohort
-from catchfm.config import Config, flat
+from catchfm.config import HOW_ONLY, Config, flat, portable, within
 from catchfm.errors import UserError
 from catchfm.progress import FIRST_RANK
-from catchfm.training.config import MECHANICAL
 
-# Keys that a resumed run may change. The data is compared by its content, wherever it now lies.
-_FREE = ["out", "trainer", "data.path", "data.cache", "data.memory_gb"]
-_FREE += [f"{phase}.{key}" for phase in ("pretrain", "train") for key in MECHANICAL]
+# Keys that a resumed run may change. Input files are compared by what they give, wherever they now lie.
+_FREE = [*HOW_ONLY, "out", "data.path", "data.atc_table", "cohort.labels", "vocabulary.code_map"]
 _OUTPUTS = (
     "config.yaml",
     "cohort.parquet",
@@ -63,6 +62,12 @@ class RunFolder:
     def metrics_file(self) -> Path:
         return self.path / "metrics.json"
 
+    def metrics(self) -> dict[str, Any]:
+        try:
+            return json.loads(self.metrics_file.read_bytes())
+        except ValueError:
+            raise UserError(f"{self.metrics_file} is damaged. Delete it, and run the command again.") from None
+
     @property
     def has_results(self) -> bool:
         """Whether anything here would be lost by starting again."""
@@ -71,7 +76,7 @@ class RunFolder:
 
     @property
     def _marker(self) -> Path:
-        return self.path / ".catchfm.json"
+        return self.path / storage.RUN_MARKER
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -93,9 +98,9 @@ class RunFolder:
 
     def require_same_config(self, config: Config) -> None:
         if self.has_results:
-            before, now = flat(recipes.read("config", str(self.config_file))), flat(asdict(config))
+            before, now = flat(recipes.read("config", str(self.config_file))), flat(portable(config))
             for key in sorted(before.keys() & now.keys()):
-                if before[key] != now[key] and not any(f"{key}.".startswith(f"{free}.") for free in _FREE):
+                if before[key] != now[key] and not within(key, _FREE):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")
 
     def begin(self, config: Config, data: str, cohort: Cohort | None) -> None:
@@ -106,7 +111,7 @@ class RunFolder:
         elif FIRST_RANK:
             storage.write_json(self._marker, {"data": data})
             with storage.atomic(self.config_file) as partial:
-                partial.write_text(OmegaConf.to_yaml(asdict(config)), "utf-8")
+                partial.write_text(OmegaConf.to_yaml(portable(config)), "utf-8")
             self.write_cohort(cohort)
 
     def write_cohort(self, cohort: Cohort | None) -> None:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from catchfm import recipes, storage
 from catchfm.cohort.build import eligible
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import Config, Overrides, flat, merge, parse_overrides
+from catchfm.config import Config, Overrides, flat, merge, parse_overrides, within
 from catchfm.data.samples import Samples
 from catchfm.drift import Profile
 from catchfm.errors import UserError
@@ -137,7 +137,7 @@ def scoring_config(run: Path, overrides: Overrides) -> Config:
 
 def require_only(given: dict[str, Any], command: str, *allowed: str) -> None:
     for key in flat(given):
-        if not any(f"{key}.".startswith(f"{name}.") for name in allowed):
+        if not within(key, allowed):
             names = ", ".join(name if "." in name else f"{name}.*" for name in allowed)
             raise UserError(f"{command} uses the model as it was trained, so it takes only {names}, and not {key}.")
 

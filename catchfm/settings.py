@@ -2,7 +2,7 @@
 
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, cast, get_type_hints
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -24,7 +24,7 @@ def key_types(schema: type, section: str = "") -> dict[str, Any]:
 
 def typed(schema: type[T], values: dict[str, Any], section: str = "") -> T:
     """An instance of the dataclass. Text is taken as it is, and never as an OmegaConf interpolation."""
-    _refuse_unknown(values, key_types(schema, section), section)
+    _refuse_unknown(values, key_types(cast(Any, schema), section), section)
     try:
         return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _literal(values)))  # type: ignore[return-value]
     except OmegaConfBaseException as error:

@@ -15,6 +15,7 @@ from filelock import FileLock
 if TYPE_CHECKING:
     import numpy as np
 
+RUN_MARKER = ".catchfm.json"  # in every folder that a run has claimed
 _MANIFEST = ".sizes.json"
 
 

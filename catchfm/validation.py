@@ -1,6 +1,5 @@
 """A trained model on another site, period or design, with no training."""
 
-import json
 import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -109,4 +108,4 @@ def _copy(screener: Screener, path: Path) -> None:
 
 
 def _metrics(folder: RunFolder) -> dict[str, Any]:
-    return json.loads(folder.metrics_file.read_bytes())
+    return folder.metrics()

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from catchfm.data.views.visits import PeriodView, Visits
 from catchfm.errors import UserError, require_at_least
 from catchfm.training.bags import BagPlugin, Bags
+from catchfm.training.layers import LogOdds
 
 
 class Network(nn.Module):
@@ -20,7 +21,7 @@ class Network(nn.Module):
         super().__init__()
         self.bags, self.fields = bags, fields
         terms = fields + fields * (fields - 1) // 2 * (bags.embedding_dim // fields - 1)
-        self.deep = nn.Sequential(nn.Linear(terms, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, 1))
+        self.deep = nn.Sequential(nn.Linear(terms, hidden), nn.ReLU(), nn.Dropout(dropout), LogOdds(hidden, 1))
 
     def forward(self, periods: Visits) -> Tensor:
         pooled = self.bags.of(periods) / periods.sizes.clamp(min=1).sqrt()[:, None]

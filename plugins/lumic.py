@@ -16,6 +16,7 @@ from catchfm.data.samples import Samples
 from catchfm.data.views.grid import DAYS_A_MONTH, NO_CODE, GridView
 from catchfm.errors import UserError, require_at_least
 from catchfm.training.gradient import GradientPlugin
+from catchfm.training.layers import LogOdds
 from catchfm.training.selection import code_ratios
 
 MODALITIES = {"diagnoses": ["diagnosis"], "medications": ["medication"], "orders": ["order", "procedure", "other"]}
@@ -31,7 +32,7 @@ class Network(nn.Module):
             nn.Dropout(dropout),
             nn.Linear(64 * (codes // 4) * (months // 4), hidden),
             nn.ReLU(),
-            nn.Linear(hidden, 1),
+            LogOdds(hidden, 1),
         )
 
     def forward(self, grids: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from catchfm.data.views.visits import Visits, VisitView
 from catchfm.errors import require_at_least
 from catchfm.training.bags import BagPlugin, Bags, by_step, how_long_ago
+from catchfm.training.layers import LogOdds
 
 
 class Network(nn.Module):
@@ -20,7 +21,7 @@ class Network(nn.Module):
         width = bags.embedding_dim
         self.bags, self.dropout = bags, nn.Dropout(dropout)
         self.alpha_gru, self.beta_gru = nn.GRUCell(width + 2, width), nn.GRUCell(width + 2, width)
-        self.alpha, self.beta, self.score = nn.Linear(width, 1), nn.Linear(width, width), nn.Linear(width, 1)
+        self.alpha, self.beta, self.score = LogOdds(width, 1), nn.Linear(width, width), LogOdds(width, 1)
 
     def forward(self, visits: Visits) -> Tensor:
         order, count = by_step(visits.lengths, newest_first=True), len(visits.lengths)
@@ -35,8 +36,7 @@ class Network(nn.Module):
         alpha = alpha / alpha.new_zeros(count).index_add(0, sample, alpha)[sample]
         attended = alpha[:, None] * self.beta(beta_states).tanh() * embedded
         context = attended.new_zeros(count, attended.shape[1]).index_add(0, sample, attended)
-        with torch.autocast(context.device.type, enabled=False):
-            return self.score(self.dropout(context))[:, 0]
+        return self.score(self.dropout(context))[:, 0]
 
     def _recur(self, inputs: Tensor, running: list[int]) -> Tensor:
         """Both GRUs as one batch, over the samples still running. torch's own packed GRU is slow to train on a CPU."""

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from catchfm.data.views.visits import Visits, VisitView
 from catchfm.errors import require_at_least
 from catchfm.training.bags import BagPlugin, Bags, by_step, how_long_ago
+from catchfm.training.layers import LogOdds
 
 
 class Network(nn.Module):
@@ -26,7 +27,7 @@ class Network(nn.Module):
         self.recurrent = nn.Linear(hidden, 2 * levels + 4 * hidden, bias=False)
         self.convolution = nn.Linear(window * hidden, hidden)
         self.theme = nn.Sequential(nn.Linear(hidden, narrow), nn.ReLU(), nn.Linear(narrow, hidden), nn.Sigmoid())
-        self.score = nn.Linear(hidden, 1)
+        self.score = LogOdds(hidden, 1)
         with torch.no_grad():
             # Memory starts out long: the levels keep their past, and the forget gates span from a few visits to many.
             self.input.bias[:levels] = torch.linspace(2, -2, levels)
@@ -44,8 +45,7 @@ class Network(nn.Module):
         stage = (variation[recent] * real).cumsum(1).softmax(1)
         weighted = states[recent] * (stage * real)[..., None]
         patterns = self.convolution(weighted.flatten(1)) * self.theme(weighted.mean(1))
-        with torch.autocast(ends.device.type, enabled=False):
-            return self.score(self.dropout(patterns + states[recent[:, -1]]).float())[:, 0]
+        return self.score(self.dropout(patterns + states[recent[:, -1]]))[:, 0]
 
     def _recur(self, steps: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
         """Each visit's hidden state and stage variation."""

@@ -25,6 +25,7 @@ from catchfm.data.views.tokens import EOS, Tokens
 from catchfm.errors import UserError, require_at_least
 from catchfm.progress import FIRST_RANK
 from catchfm.training.gradient import Decoder, Phase
+from catchfm.training.layers import LogOdds
 
 _PHRASES, _CHUNK_TOKENS = "phrases.safetensors", 512
 
@@ -38,7 +39,7 @@ class Network(nn.Module):
         if pretraining:
             self.output = output
         else:
-            self.score = nn.Linear(output.in_features, 2)
+            self.score = LogOdds(output.in_features, 2)
             nn.init.zeros_(self.score.weight)
 
     def forward(self, tokens: Tokens, targets: Tensor | None = None) -> Tensor:
@@ -49,8 +50,7 @@ class Network(nn.Module):
         if targets is not None:
             chunks = zip(states.split(_CHUNK_TOKENS), targets.split(_CHUNK_TOKENS), strict=True)
             return torch.stack([checkpoint(self._loss, *chunk, use_reentrant=False) for chunk in chunks]).sum()
-        with torch.autocast(states.device.type, enabled=False):
-            last, each = self.score(states.float()).T
+        last, each = self.score(states).T
         return last[tokens.lengths.cumsum(0) - 1] + torch.segment_reduce(each, "mean", lengths=tokens.lengths)
 
     def _loss(self, states: Tensor, targets: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
+from catchfm.errors import FULL_DISK
+
 SMALL = "data.patients=600", "data.simulator.incidence_scale=4", "data.simulator.visit_rate=0.3"
 
 
@@ -31,6 +33,13 @@ def test_help_and_list_load_nothing_heavy(tmp_path):
 def test_a_mistake_gets_one_sentence(tmp_path):
     done, _ = command(tmp_path, "prepare", "cohort.tsk=lung")
     assert (done.returncode, done.stderr) == (1, "Error: Unknown key 'cohort.tsk'. Did you mean 'cohort.task'?")
+
+
+def test_a_full_disk_gets_one_sentence_and_leaves_no_dataset(tmp_path):
+    limited = ["sh", "-c", 'ulimit -f 40; exec "$@"', "sh", sys.executable, "-B", "-m", "catchfm"]
+    done = subprocess.run([*limited, "convert", *SMALL, "out=meds"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, f"Error: {FULL_DISK}")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_from_a_source_to_a_report_in_a_folder_with_an_awkward_name(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 from omegaconf import OmegaConf
 
 from catchfm import recipes
-from catchfm.config import load_config
+from catchfm.config import load_config, portable
 from catchfm.errors import UserError
 
 
@@ -38,6 +38,17 @@ def test_the_same_command_has_the_same_folder_and_another_has_another():
     outs = [load_config("lumic", overrides).out for overrides in ([], ["seed=1"], ["seed=1"], ["seed=2"])]
     assert outs[0] == "runs/lumic"
     assert outs[1] == outs[2] != outs[3]
+    assert load_config("lumic", ["seed=1", "trainer.devices=2", "train.micro_batch_size=1"]).out == outs[1]
+
+
+def test_recorded_paths_hold_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recorded = portable(load_config("lumic", ["data.source=table", "data.path=a.csv", "cohort.task=mine.yaml"]))
+    assert (recorded["data"]["source"], recorded["data"]["path"]) == ("table", str(tmp_path / "a.csv"))
+    assert (recorded["data"]["cache"], recorded["cohort"]["task"]) == (
+        f"{tmp_path}/runs/cache",
+        f"{tmp_path}/mine.yaml",
+    )
 
 
 @pytest.mark.parametrize("text", ["007", "1e3", "a: [b", "${oc.env:HOME}", "資料 'x'=y", "no", "a\\b"])

@@ -62,7 +62,7 @@ class Cohort:
         if audit["design"] == "labels":
             return "give cohort.labels both kinds of label for patients of each split"
         if not audit["patients_with_outcome"]:
-            return "no patient has the outcome, so check cohort.task, cohort.confirm and how the codes are spelt"
+            return "no patient has the outcome, so check cohort.task, cohort.confirm and, for bare codes, data.system"
         steps = part["attrition"]
         emptied = next((step["step"] for step in steps[1:] if not step["rows"]), None)
         cause = f"no row is left at the step '{emptied}', so " if emptied else ""

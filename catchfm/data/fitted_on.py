@@ -35,7 +35,10 @@ class FittedOn:
             raise UserError(
                 f"{file} is missing, so the patients that this model has seen are unknown. Give its whole run folder."
             )
-        return cls(pq.ParquetFile(file).read())
+        try:
+            return cls(pq.ParquetFile(file).read())
+        except pa.ArrowInvalid:
+            raise UserError(f"{file} is damaged. Copy the run's folder again.") from None
 
     def save(self, file: Path) -> None:
         with storage.atomic(file) as partial:

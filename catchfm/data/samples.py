@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm import storage
-from catchfm.data.shards import NO_DAY, Shards
+from catchfm.data.shards import NO_DAY, Shards, day_number
 from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary, batches_of
 from catchfm.errors import UserError
 
@@ -76,7 +76,7 @@ class Samples:
     def whole_records(cls, patients: np.ndarray, shards: Shards, vocabulary: Vocabulary, end: date | None) -> Self:
         """One sample for each patient who has records, at their last visit or at the end of the data."""
         patients = patients[shards.index["events"][patients] > 0]
-        last_days = np.minimum(shards.index["last_day"][patients], np.datetime64(end or date.max).astype(np.int32))
+        last_days = np.minimum(shards.index["last_day"][patients], day_number(end))
         lookup, order = vocabulary.lookup_and_order(shards)
         return cls(shards, lookup, patients, last_days, np.zeros(len(patients), bool), None, order)
 
@@ -135,20 +135,28 @@ class Samples:
 
     def count_codes(self) -> dict[str, int]:
         """The events that a model is given, and how many of them have a code that it does not know."""
-        counts = sum(np.array([len(batch.codes), (batch.codes == UNKNOWN).sum()]) for batch in self.batches())
-        return dict(zip(("events", "unknown"), np.ravel(counts).tolist(), strict=True))
+        return self._count_codes()[0]
 
     def require_known_codes(self) -> dict[str, int]:
-        """The same counts, unless the model cannot read most of these histories."""
-        counts = self.count_codes()
-        events, unknown = counts.values()
-        if not events or unknown > events / 2:
-            found = f"{unknown:,} of the {events:,} events have codes" if events else "Every event is of a modality"
+        """The same counts, unless the average history is mostly unknown. One huge record cannot decide that."""
+        counts, share = self._count_codes()
+        if not share <= 0.5:
+            found = "Every event is of a modality"
+            if counts["events"]:
+                found = f"{counts['unknown']:,} of the {counts['events']:,} events have codes"
             raise UserError(
-                f"{found} that the model never saw. Use a model trained on this data's coding systems, or give "
-                "vocabulary.code_map a map from `catchfm map_codes`."
+                f"{found} that the model never saw. Use a model trained on these coding systems, "
+                "or map them with `catchfm map_codes`."
             )
         return counts
+
+    def _count_codes(self) -> tuple[dict[str, int], float]:
+        totals = np.zeros(4)
+        for batch in self.batches():
+            owners = batch.sample[batch.codes == UNKNOWN]
+            totals += len(batch.codes), len(owners), (1 / batch.lengths[owners]).sum(), np.count_nonzero(batch.lengths)
+        events, unknown, shares, histories = totals.tolist()
+        return {"events": int(events), "unknown": int(unknown)}, round(shares / histories, 9) if histories else np.nan
 
 
 def ragged_range(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import json
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol
@@ -85,6 +86,11 @@ class Shards:
         rows = self.index[patients]
         content = read_ranges(self.path, rows["shard"], rows["offset"], rows["events"].astype(np.int64) * 8)
         return np.frombuffer(content, np.int32).reshape(-1, 2)
+
+
+def day_number(day: date | None) -> int:
+    """As records count days. None stands for no end."""
+    return ((day or date.max) - date(1970, 1, 1)).days
 
 
 def load_shards(events: Events, cache: Path) -> Shards:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 
 from catchfm import storage
 from catchfm.data.config import VocabularyConfig
-from catchfm.data.shards import Shards
+from catchfm.data.shards import Shards, day_number
 from catchfm.errors import UserError, unknown
 from catchfm.sources.codes import describe, modality
 from catchfm.sources.events import MODALITIES
@@ -64,12 +65,12 @@ class Vocabulary:
         """The codes that were read as others in training, and so always are."""
         return json.loads((self.table.schema.metadata or {}).get(b"aliases", "{}"))
 
-    def grown(self, shards: Shards, patients: np.ndarray, config: VocabularyConfig) -> Self:
-        """This vocabulary, followed by the further codes that these patients have. No ID changes."""
+    def grown(self, shards: Shards, patients: np.ndarray, config: VocabularyConfig, until: date | None = None) -> Self:
+        """This vocabulary, followed by the further codes that these patients have by that day. No ID changes."""
         for name in config.leave_out:
             if name not in MODALITIES:
                 raise unknown("modality", name, MODALITIES)
-        counts = code_counts(shards, patients)
+        counts = code_counts(shards, patients, until)
         met = shards.codes.append_column("count", pa.array(counts)).cast(_SCHEMA).filter(counts > 0)
         aliases, unified = self._settled(shards), {}
         if shards.mapping:
@@ -150,12 +151,13 @@ def batches_of(events: np.ndarray, budget: int = 1 << 19) -> Iterator[np.ndarray
         yield np.arange(start, end)
 
 
-def code_counts(shards: Shards, patients: np.ndarray) -> np.ndarray:
+def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None) -> np.ndarray:
     def count(folder: Path) -> None:
         counts = np.zeros(len(shards.codes), np.int64)
         for batch in batches_of(shards.index["events"][patients]):
-            counts += np.bincount(shards.read(patients[batch])[:, 1], minlength=len(counts))
+            days, numbers = shards.read(patients[batch]).T
+            counts += np.bincount(numbers[days <= day_number(until)], minlength=len(counts))
         np.save(folder / "counts.npy", counts)
 
-    key = shards.path.name, storage.array_digest(patients)
+    key = shards.path.name, storage.array_digest(patients), until
     return np.load(storage.cached(shards.path.parent, "counts", key, count) / "counts.npy")

@@ -1,4 +1,4 @@
-"""IsoFLOP profiling (Hoffmann et al., 2022): a parabola for each budget, then power laws through their lowest points."""
+"""IsoFLOP profiling (Hoffmann et al., 2022): a parabola for each budget, and power laws through their minima."""
 
 from dataclasses import dataclass
 

@@ -1,6 +1,5 @@
 """The runs of an IsoFLOP sweep: each size, pretrained on each budget."""
 
-import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,9 +58,7 @@ class Job:
         """The loss on tuning, once the job has finished."""
         folder = RunFolder(self.out)
         folder.require_same_config(self.config)
-        return (
-            json.loads(folder.metrics_file.read_bytes())["pretrain"]["loss"] if folder.metrics_file.exists() else None
-        )
+        return folder.metrics()["pretrain"]["loss"] if folder.metrics_file.exists() else None
 
 
 def shipped_sizes(file: str) -> list[str]:

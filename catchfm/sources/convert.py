@@ -103,7 +103,7 @@ def _inputs(data: DataConfig) -> list[Path]:
 
 
 def _is_output(folder: Path) -> bool:
-    return (folder / "metadata" / "catchfm.json").exists() or (folder / "cohort.parquet").exists()
+    return (folder / "metadata" / "catchfm.json").exists() or (folder / storage.RUN_MARKER).exists()
 
 
 def _unreadable(error: OSError) -> None:

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 import pytest
+import torch
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from catchfm.testing import planted
 from catchfm.testing.trial import Trial
+from catchfm.training.gradient import GradientPlugin
 from catchfm.training.trainer import predict
 
 # Outcomes are random, and only the work-up inside the gap foretells them.
@@ -58,6 +60,14 @@ class PluginContract:
         together, shuffled = _scores(trial), np.random.default_rng(0).permutation(len(trial.held_out))[:20]
         _assert_same(np.concatenate([_scores(trial, [row]) for row in range(10)]), together[:10])
         _assert_same(_scores(trial, shuffled), together[shuffled])
+
+    def test_does_not_round_its_scores_under_bf16(self, trial: Trial) -> None:
+        """End the network in `catchfm.training.layers.LogOdds`, or many people will tie."""
+        if not isinstance(trial.model, GradientPlugin):
+            pytest.skip("Only networks run in bf16.")
+        with torch.autocast("cpu", torch.bfloat16):
+            scores = torch.tensor(_scores(trial, range(20)))
+        assert not torch.equal(scores, scores.bfloat16().double())
 
     def test_ignores_events_after_the_prediction_time(self, trial: Trial) -> None:
         one, other = (trial.held_out.cut(np.array([row])) for row in (planted.TWIN, planted.DIAGNOSED_TWIN))

@@ -72,15 +72,18 @@ def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig,
 def _fit(model: Plugin, train: Any, tuning: Any, config: PhaseConfig, job: Job) -> None:
     gc.collect()  # an earlier phase's Trainer and model refer to each other, and still hold their memory
     started, trainer = perf_counter(), make_trainer(model, job.trainer, job.logs)
-    record: Record
+
+    def publish(record: Record) -> None:
+        with written_together(trainer, job.result) as folder:
+            save_model(model, job.plugin, asdict(record) | {"seconds": perf_counter() - started}, folder)
+        if FIRST_RANK:
+            storage.remove(job.checkpoints)
+
     if isinstance(model, FittedPlugin):
-        record = fit_in_one_step(trainer, model, train, tuning, job.seed)
+        fit_in_one_step(trainer, model, train, tuning, job.seed)
+        publish(Record())
     else:
         assert isinstance(model, GradientPlugin)
         start_from = job.start_from.path if job.start_from else None
         model.phase = Phase(config, model.steps(config, train.items_per_epoch), job.seed, start_from)
-        record = fit_by_gradients(trainer, model, train, tuning, job.checkpoints)
-    with written_together(trainer, job.result) as folder:
-        save_model(model, job.plugin, asdict(record) | {"seconds": perf_counter() - started}, folder)
-    if FIRST_RANK:
-        storage.remove(job.checkpoints)
+        fit_by_gradients(trainer, model, train, tuning, job.checkpoints, publish)

@@ -51,7 +51,7 @@ class SavedModel:
         except (ValueError, KeyError, TypeError):
             whole = False
         if not whole:
-            raise UserError(f"The model in {self.path} is damaged or incomplete. Copy it again, or train it again.")
+            raise UserError(f"The model in {self.path} is damaged. Copy it again, or train it again with a new out.")
         return card
 
     @property

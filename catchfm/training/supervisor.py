@@ -85,9 +85,14 @@ class Supervisor(Callback):
         elif stop or save:
             self._save(trainer)
             if stop:
-                raise Stopped(f"Stopped at step {record.step} of {self.phase.name}. Run the same command to go on.")
+                self.stop_if_signalled()
         self.advance(1)
         self._ready_at = perf_counter()
+
+    def stop_if_signalled(self) -> None:
+        """Every rank must call this, once nothing would be lost."""
+        if self._add_up(self.signalled)[0]:
+            raise Stopped(f"Stopped at step {self.record.step} of {self.phase.name}. Run the same command to go on.")
 
     def on_train_end(self, *_: Any) -> None:
         _copy(self._best, self._weights())
@@ -128,8 +133,9 @@ class Supervisor(Callback):
 
     def _add_up(self, *values: float) -> list[float]:
         """Each value's sum over the ranks."""
-        tensor = torch.tensor(values, dtype=torch.float64, device=self.model.device)
-        return self.model.trainer.strategy.reduce(tensor, reduce_op="sum").tolist()
+        strategy = self.model.trainer.strategy
+        tensor = torch.tensor(values, dtype=torch.float64, device=strategy.root_device)
+        return strategy.reduce(tensor, reduce_op="sum").tolist()
 
     def _weights(self) -> dict[str, torch.Tensor]:
         return self.model.network.state_dict()

@@ -15,7 +15,12 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import LambdaCallback
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from lightning.pytorch.strategies import ModelParallelStrategy
 
 from catchfm.data.module import StreamModule
@@ -71,7 +76,7 @@ def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = No
             raise UserError(f"trainer.{key} is not used here. Set {_REPLACED[key]} instead.")
         if key not in (keys := inspect.signature(Trainer).parameters):
             raise unknown("key", f"trainer.{key}", (f"trainer.{name}" for name in keys))
-    single, (launched, nodes) = isinstance(model, FittedPlugin), _launched()
+    single, (launched, nodes, environment) = isinstance(model, FittedPlugin), _launched()
     options: dict[str, Any] = {
         "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
         "enable_progress_bar": False,
@@ -80,7 +85,8 @@ def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = No
         "use_distributed_sampler": False,
         "max_epochs": 1,
         "default_root_dir": logs,
-        **({"devices": launched // nodes, "num_nodes": nodes} if launched else {"plugins": LightningEnvironment()}),
+        **({"devices": launched // nodes, "num_nodes": nodes} if launched else {}),
+        "plugins": environment,
         **settings,
         **({} if logs else {"logger": False}),
         **({"accelerator": "cpu", "devices": 1, "num_nodes": 1, "precision": "32-true"} if single else {}),
@@ -105,8 +111,15 @@ def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = No
     return trainer
 
 
-def fit_by_gradients(trainer: Trainer, model: GradientPlugin, train: Stream, tuning: Stream, folder: Path) -> Record:
-    """Run the model's phase, from the last checkpoint in `folder` if there is one."""
+def fit_by_gradients(
+    trainer: Trainer,
+    model: GradientPlugin,
+    train: Stream,
+    tuning: Stream,
+    folder: Path,
+    publish: Callable[[Record], None],
+) -> None:
+    """Run the model's phase, from the last checkpoint in `folder` if there is one, and publish the result."""
     assert model.phase
     config, available = model.phase.config, ceil(tuning.items_per_epoch)
     data = StreamModule(
@@ -125,13 +138,13 @@ def fit_by_gradients(trainer: Trainer, model: GradientPlugin, train: Stream, tun
         trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
         with supervisor.catching_signals():
             trainer.fit(model, datamodule=data)
-    return supervisor.record
+            publish(supervisor.record)
+            supervisor.stop_if_signalled()
 
 
-def fit_in_one_step(trainer: Trainer, model: FittedPlugin, train: Samples, tuning: Samples, seed: int) -> Record:
+def fit_in_one_step(trainer: Trainer, model: FittedPlugin, train: Samples, tuning: Samples, seed: int) -> None:
     with progress("Training"):
         trainer.fit(model, train_dataloaders=iter([partial(model.fit, train, tuning, seed)]))
-    return Record()
 
 
 def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.ndarray:
@@ -147,6 +160,7 @@ def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.nda
     with progress("Scoring", len(samples)) as advance:
         trainer.callbacks.append(_advancing(advance))  # type: ignore[attr-defined]
         steps: Any = trainer.predict(model, datamodule=data)
+    model.cpu()  # the sharding strategy leaves it on its GPU
     log_odds = torch.zeros(len(samples), dtype=torch.float64)
     for first, values in (part for step in steps for part in step):
         log_odds.numpy()[first : first + len(values)] = values
@@ -156,12 +170,16 @@ def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.nda
     return log_odds.numpy()
 
 
-def _launched() -> tuple[int, int]:
-    """The processes that torchrun or srun started, and their nodes. With none, Lightning starts them itself."""
+def _launched() -> tuple[int, int, ClusterEnvironment]:
+    """The processes that torchrun or srun started, and their nodes. With none, Lightning starts them itself.
+
+    Lightning's own detection misses srun in an interactive job, and takes a batch script with no srun for one with it.
+    """
     if "TORCHELASTIC_RUN_ID" in os.environ:
-        return int(os.environ["WORLD_SIZE"]), int(os.environ["GROUP_WORLD_SIZE"])
-    tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))
-    return (tasks, int(os.environ["SLURM_STEP_NUM_NODES"])) if tasks > 1 else (0, 1)
+        return int(os.environ["WORLD_SIZE"]), int(os.environ["GROUP_WORLD_SIZE"]), TorchElasticEnvironment()
+    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))) > 1:
+        return tasks, int(os.environ["SLURM_STEP_NUM_NODES"]), SLURMEnvironment(auto_requeue=False)
+    return 0, 1, LightningEnvironment()
 
 
 def _advancing(advance: Callable[[float], None]) -> LambdaCallback:

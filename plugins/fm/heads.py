@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from catchfm.data.views.tokens import Tokens
 from catchfm.plugins.fm.backbone import Backbone
 from catchfm.plugins.fm.output import OutputLayer
+from catchfm.training.layers import LogOdds
 
 
 class NextCode(nn.Module):
@@ -24,13 +25,12 @@ class Risk(nn.Module):
     def __init__(self, backbone: Backbone, pool_days: list[int]) -> None:
         super().__init__()
         self.gpt_neox, self.pool_days = backbone, pool_days
-        self.score = nn.Linear(backbone.embed_in.embedding_dim, 1 + len(pool_days))
+        self.score = LogOdds(backbone.embed_in.embedding_dim, 1 + len(pool_days))
 
     def forward(self, tokens: Tokens) -> Tensor:
         states = self.gpt_neox(tokens, only_last=not self.pool_days)
-        # In bf16, scores would tie. The layer is linear, so it can come before the pooling, where it is far cheaper.
-        with torch.autocast(states.device.type, enabled=False):
-            scores = self.score(states.float())
+        # The layer is linear, so it can come before the pooling, where it is far cheaper.
+        scores = self.score(states)
         if not self.pool_days:
             return scores[:, 0]
         weights = torch.exp(-tokens.days_before[:, None] / scores.new_tensor(self.pool_days))

@@ -1,13 +1,12 @@
 import pytest
 
-from catchfm.testing.planted import write_planted
+from catchfm.testing import contract
 from tests.training.small import run
 
 
 @pytest.fixture(scope="session")
 def planted_data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("planted")
-    return [*write_planted(folder), f"data.cache={folder / 'cache'}"]
+    return contract.planted_data(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture(scope="session")

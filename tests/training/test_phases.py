@@ -9,6 +9,9 @@ from safetensors.torch import load_file
 from catchfm import pipeline, planning
 from catchfm.config import load_config
 from catchfm.errors import UserError
+from catchfm.fitting import Fitting
+from catchfm.preparation import prepare
+from catchfm.testing.planted import WORK_UP
 from catchfm.training import hardware
 from catchfm.training.config import PhaseConfig
 from catchfm.training.saved import SavedModel
@@ -105,3 +108,13 @@ def test_a_dry_run_plans_for_devices_that_are_not_here(planted_data, tmp_path, c
     printed = capsys.readouterr().out
     assert all(row in printed for row in ("Weights", "Pretraining steps", "2e+20", "Memory per device, on 8"))
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(("name", "knows_later_codes"), [("lightgbm", False), ("fm_tiny", True)])
+def test_a_code_that_comes_only_after_all_that_a_model_learns_from_is_unknown(planted_data, name, knows_later_codes):
+    def vocabulary(*overrides):
+        config = load_config(name, [*planted_data, *overrides])
+        return Fitting(config, prepare(config), None).vocabulary.codes
+
+    assert (WORK_UP in vocabulary()) == knows_later_codes
+    assert WORK_UP not in vocabulary("data.end=2012-12-31")

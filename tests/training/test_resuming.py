@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import time
 
@@ -30,9 +31,9 @@ def terminate(_):
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def test_a_run_stopped_in_each_phase_ends_as_an_unbroken_one(planted_data, unbroken, tmp_path, monkeypatch):
-    """Step 7 of training is inside an epoch and between two evaluations."""
-    for phase, number in [("pretrain", 5), ("train", 7)]:
+def test_a_run_stopped_in_either_phase_ends_as_an_unbroken_one(planted_data, unbroken, tmp_path, monkeypatch):
+    """Step 12 ends pretraining. Step 7 of training is inside an epoch and between two evaluations."""
+    for phase, number in [("pretrain", 5), ("pretrain", 12), ("train", 7)]:
         with monkeypatch.context() as patch, pytest.raises(Stopped, match=f"step {number} of {phase}"):
             at_step(patch, phase, number, terminate)
             run(planted_data, tmp_path, "trainer.accelerator=cpu")
@@ -103,3 +104,10 @@ def test_a_folder_in_use_or_with_other_files_is_refused(planted_data, tmp_path):
     with pytest.raises(UserError, match="already holds a config"):
         run(planted_data, tmp_path)
     assert (tmp_path / "config.yaml").read_text() == "mine"
+
+
+def test_a_finished_run_without_its_model_is_not_called_a_success(planted_data, unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path / "run")
+    (tmp_path / "run" / "model" / "weights.safetensors").write_bytes(b"")
+    with pytest.raises(UserError, match="damaged"):
+        run(planted_data, tmp_path / "run")

@@ -76,7 +76,7 @@ def test_the_largest_of_the_papers_models_fits_eight_40_gb_gpus_as_the_dry_run_s
 def test_two_slurm_tasks_on_two_nodes_act_as_one_run(planted_data, unbroken, tmp_path):
     """srun's environment, with both nodes on this machine."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        slurm = {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_JOB_NAME": "catchfm", "SLURM_LOCALID": "0"}
+        slurm = {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_JOB_NAME": "interactive", "SLURM_LOCALID": "0"}
     slurm |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NNODES", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES"), "2")
     slurm |= {"SLURM_NTASKS_PER_NODE": "1", "SLURM_NODELIST": "127.0.0.1"}
     arguments = small(planted_data, tmp_path, "trainer.accelerator=cpu", "trainer.precision=bf16-mixed")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm.database import connect
-from catchfm.errors import UserError
+from catchfm.errors import FULL_DISK, UserError, is_full_disk
 from catchfm.progress import progress
 from catchfm.sources.account import Tally
 from catchfm.sources.config import DataConfig
@@ -141,8 +141,8 @@ def _explained(data: DataConfig) -> Iterator[None]:
     except (duckdb.Error, OSError, pa.ArrowException) as error:
         if "Out of Memory" in str(error):
             raise UserError(f"data.memory_gb={data.memory_gb} is too little for these tables: raise it.") from None
-        if "No space left" in str(error):
-            raise UserError("The disk is full: free some space, or put data.cache or out on a larger one.") from None
+        if is_full_disk(error):
+            raise UserError(FULL_DISK) from None
         raise UserError(
             f"The SQL in the recipe {data.source} failed on the data ({type(error).__name__}): "
             "list date columns under dates, and use try_cast for numbers."
