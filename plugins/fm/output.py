@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# Logits are made for this many tokens at a time, and on a CPU turned into gradients in runs that stay in its cache.
-CHUNK_TOKENS, _CACHED_LOGITS = 1024, 1 << 19
+# Logits are made for this many tokens at a time.
+CHUNK_TOKENS = 1024
+# A CPU adds bf16 to fp32 through a copy, which for this many rows stays in its cache.
+_ADDED_ROWS = 2048
 # Matrix kernels want a multiple of this. The spare columns get no probability.
 _ALIGNMENT = 64
 
@@ -57,21 +59,25 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         matrix[:size], matrix[size:] = weight, 0
         buffer = states.new_empty(min(len(states), CHUNK_TOKENS), len(matrix))
         loss = torch.zeros((), device=states.device)
-        states_gradient, product, total = torch.empty_like(states), torch.empty_like(matrix), None
-        for chunk, wanted, gradient in zip(
-            *(x.split(CHUNK_TOKENS) for x in (states, targets, states_gradient)), strict=True
-        ):
+        if with_gradients:
+            ctx.gradients = torch.empty_like(states), torch.zeros_like(weight, dtype=torch.float32)
+            product = torch.empty_like(matrix)
+        for start in range(0, len(states), CHUNK_TOKENS):
+            rows = slice(start, start + CHUNK_TOKENS)
+            chunk = states[rows]
             logits = torch.mm(chunk, matrix.T, out=buffer[: len(chunk)])
             logits[:, size:] = -torch.inf
-            run = CHUNK_TOKENS // 4 if logits.is_cuda else max(_CACHED_LOGITS // len(matrix), 8)
-            for rows, columns in zip(logits.split(run), wanted[:, None].split(run), strict=True):
-                loss += _to_gradient(rows, columns)
+            # On a CPU, a fresh buffer of this size costs more than the softmax, and scatter_ would make one too.
+            errors = torch.softmax(logits, 1, out=None if logits.is_cuda else logits)
+            wanted = torch.arange(len(chunk), device=chunk.device), targets[rows]
+            loss -= errors[wanted].float().clamp(min=torch.finfo(torch.float32).tiny).log().sum()
             if with_gradients:
-                torch.mm(logits, matrix, out=gradient)
-                torch.mm(logits.T, chunk, out=product)
-                total = product.to(torch.float32, copy=True) if total is None else total.add_(product)
-        if total is not None:
-            ctx.gradients = states_gradient, total[:size]
+                # The target's gradient is p - 1, which bf16 would round to 0 near p = 1. The others' sum is the same.
+                errors[wanted] = errors.new_zeros(())
+                errors[wanted] = -errors.sum(1)
+                ctx.gradients[0][rows] = torch.mm(matrix.T, errors.T).T  # oneDNN is much faster this way round
+                torch.mm(errors.T, chunk, out=product)
+                torch._foreach_add_(ctx.gradients[1].split(_ADDED_ROWS), product[:size].split(_ADDED_ROWS))
         return loss
 
     @staticmethod
@@ -79,11 +85,3 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         states_gradient, weight_gradient = ctx.gradients
         del ctx.gradients
         return states_gradient.mul_(scale), weight_gradient.mul_(scale), None, None
-
-
-def _to_gradient(logits: Tensor, targets: Tensor) -> Tensor:
-    """Overwrite logits with the loss's gradient, worked out in fp32, and return the summed loss."""
-    probabilities = logits.softmax(1, dtype=torch.float32)
-    picked = probabilities.gather(1, targets)
-    logits.copy_(probabilities.scatter_(1, targets, picked - 1))
-    return -picked.clamp(min=torch.finfo(torch.float32).tiny).log().sum()

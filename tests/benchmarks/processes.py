@@ -8,7 +8,8 @@ from pathlib import Path
 CATCHFM = sys.executable, "-m", "catchfm"
 # Linux starts a child's peak memory at its parent's, so a small process in between does the measuring.
 _MEASURE = """
-import json, resource, subprocess, sys, time
+import json, os, resource, subprocess, sys, time
+os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # the peers get the huge pages that catchfm's command asks for
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
 seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
