@@ -45,7 +45,9 @@ class SentenceEncoder:
             import faiss
             from sentence_transformers import SentenceTransformer
         except ImportError:
-            raise UserError("--encoder needs two more packages: pip install 'catchfm[mapping]'.") from None
+            raise UserError(
+                "--encoder needs the mapping extra. In catchfm's folder: pip install '.[mapping]'."
+            ) from None
         try:
             self._model, self._index = SentenceTransformer(name), faiss.IndexFlatIP
         except (OSError, ValueError):

@@ -148,5 +148,5 @@ class CatchFM(Decoder):
         )
         if not phase.pretraining:
             return kept + block // 2
-        loss = self.cluster_size * (min(tokens, CHUNK_TOKENS) + 2 * width) * value_bytes
+        loss = self.cluster_size * (min(tokens, CHUNK_TOKENS) + width) * value_bytes
         return kept + max(loss, block // 2)

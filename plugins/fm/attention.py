@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
+from catchfm.plugins.fm.blocked_attention import BLOCK, BlockedAttention
+
 if _HAS_FLASH_ATTN := find_spec("flash_attn") is not None:
     from flash_attn import flash_attn_varlen_func
 
@@ -41,9 +43,12 @@ class Packing:
         for q, k, v, (_, _, mask) in parts:
             if only_last and mask is not None:
                 mask = mask[torch.cat([~mask.diagonal(-1), mask[-1:, -1]])]
-            output = scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None and not only_last)
-            outputs.append(output[0].transpose(0, 1))
-        return torch.cat(outputs)
+            causal = mask is None and not only_last
+            if causal and q.dtype == torch.bfloat16 and q.shape[2] > BLOCK:
+                outputs.append(BlockedAttention.apply(q[0], k[0], v[0]))
+            else:
+                outputs.append(scaled_dot_product_attention(q, k, v, mask, is_causal=causal)[0])
+        return torch.cat([output.transpose(0, 1) for output in outputs])
 
     def _attend_in_one_kernel(self, query: Tensor, key: Tensor, value: Tensor, only_last: bool) -> Tensor:
         # The context stands in for the longest sequence, which would cost a synchronisation and a recompilation.

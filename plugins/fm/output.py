@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 # Logits are made for this many tokens at a time.
 CHUNK_TOKENS = 1024
-# A CPU adds bf16 to fp32 through a copy, which for this many rows stays in its cache.
-_ADDED_ROWS = 2048
+# The weight's gradient is made and added up for this many rows at a time, which needs no second copy of it.
+_ADDED_ROWS = 8192
 # Matrix kernels want a multiple of this. The spare columns get no probability.
 _ALIGNMENT = 64
 
@@ -61,7 +61,6 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
         loss = torch.zeros((), device=states.device)
         if with_gradients:
             ctx.gradients = torch.empty_like(states), torch.zeros_like(weight, dtype=torch.float32)
-            product = torch.empty_like(matrix)
         for start in range(0, len(states), CHUNK_TOKENS):
             rows = slice(start, start + CHUNK_TOKENS)
             chunk = states[rows]
@@ -76,8 +75,8 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
                 errors[wanted] = errors.new_zeros(())
                 errors[wanted] = -errors.sum(1)
                 ctx.gradients[0][rows] = torch.mm(matrix.T, errors.T).T  # oneDNN is much faster this way round
-                torch.mm(errors.T, chunk, out=product)
-                torch._foreach_add_(ctx.gradients[1].split(_ADDED_ROWS), product[:size].split(_ADDED_ROWS))
+                for total, part in zip(ctx.gradients[1].split(_ADDED_ROWS), errors.T.split(_ADDED_ROWS), strict=True):
+                    total += (part @ chunk)[: len(total)]
         return loss
 
     @staticmethod

@@ -7,6 +7,7 @@ memory, and are not given an attention mask, which right padding does not need a
 import json
 import resource
 import sys
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -144,6 +145,10 @@ def contender_of(name, size, task):
     )
 
 
+def bytes_in_use():
+    return 0 if CUDA else int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
 def peak_bytes():
     return torch.cuda.max_memory_allocated() if CUDA else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
@@ -153,7 +158,7 @@ def main(task, name, size, steps, cache):
 
     torch.manual_seed(0)
     batches, (held_out,) = simulated_records(cache, "train", int(steps) + 1), simulated_records(cache, "tuning", 1)
-    before, contender = peak_bytes(), contender_of(name, size, task)
+    before, contender = bytes_in_use(), contender_of(name, size, task)
     network, bf16 = contender.network.to(DEVICE).train(task != "score"), hardware.has_bf16(DEVICE)
     optimizer = torch.optim.AdamW(network.parameters(), lr=5e-4, betas=(0.9, 0.95), fused=True)
 
@@ -174,7 +179,7 @@ def main(task, name, size, steps, cache):
             optimizer.zero_grad()
         return total.item()
 
-    loss_of(batches[0] if CUDA else [min(batches[0], key=len)], task != "score")  # makes Adam's state, and compiles
+    loss_of(batches[0] if CUDA else [max(batches[0], key=len)], task != "score")  # makes Adam's state, and compiles
     contender.flops, started, seconds, curve = 0, perf_counter(), 0, []
     for step, records in enumerate(batches[1:], start=1):
         loss_of(records, task != "score")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
 from catchfm.config import load_config
@@ -9,6 +9,7 @@ from catchfm.data.views.tokens import FIRST_CODE, Tokens
 from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.plugins.fm import output
 from catchfm.plugins.fm.backbone import Backbone
+from catchfm.plugins.fm.blocked_attention import BLOCK, BlockedAttention
 from catchfm.plugins.fm.heads import NextCode, Risk
 from catchfm.plugins.fm.output import OutputLayer
 
@@ -65,6 +66,13 @@ def test_the_output_layer_is_a_distribution_with_true_gradients(cluster_size, mo
     loss, inputs = layer(states, targets), [states, *layer.parameters()]
     torch.testing.assert_close(loss, expected)
     torch.testing.assert_close(torch.autograd.grad(3 * loss, inputs), torch.autograd.grad(3 * expected, inputs))
+
+
+def test_blocked_attention_equals_torchs():
+    inputs = [torch.randn(2, 2 * BLOCK + 5, 8, dtype=torch.float32, requires_grad=True) for _ in range(3)]
+    ours, theirs = BlockedAttention.apply(*inputs), scaled_dot_product_attention(*inputs, is_causal=True)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(output.sin().sum(), inputs) for output in (ours, theirs)))
 
 
 def test_the_last_block_may_skip_all_but_the_last_token():

@@ -1,0 +1,53 @@
+"""Causal attention for one long sequence, as batched matrix products.
+
+In bf16 on a CPU these are several times as fast as the products inside torch's fused kernel. Like that kernel, this
+skips the future and keeps no scores for the backward pass.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+# Queries at a time. Lengths are padded to it, since oneDNN compiles a kernel for each new shape.
+BLOCK = 128
+
+
+class BlockedAttention(torch.autograd.Function):
+    """Queries, keys and values are (heads, tokens, head width)."""
+
+    @staticmethod
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        ctx.save_for_backward(query, key, value)
+        tokens, (query, key, value) = query.shape[1], _padded(query * query.shape[2] ** -0.5, key, value)
+        return torch.cat([weights @ value[:, : rows.stop] for rows, weights in _weights(query, key)], 1)[:, :tokens]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        query, key, value = ctx.saved_tensors
+        tokens, scale = query.shape[1], query.shape[2] ** -0.5
+        query, key, value, gradient = _padded(query * scale, key, value, gradient)
+        for_query, for_key, for_value = torch.zeros(3, *query.shape)
+        for rows, weights in _weights(query, key):
+            past = slice(rows.stop)
+            for_scores = torch._softmax_backward_data(gradient[:, rows] @ value[:, past].mT, weights, 2, weights.dtype)
+            for_query[:, rows] = for_scores @ key[:, past] * scale
+            for_key[:, past] += for_scores.mT @ query[:, rows]
+            for_value[:, past] += weights.mT @ gradient[:, rows]
+        return for_query[:, :tokens], for_key[:, :tokens], for_value[:, :tokens]
+
+
+def _padded(*parts: Tensor) -> Iterator[Tensor]:
+    return (pad(part, (0, 0, 0, -part.shape[1] % BLOCK)).contiguous() for part in parts)
+
+
+def _weights(query: Tensor, key: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Each block of queries, and its attention to the keys up to its end."""
+    future = query.new_full((BLOCK, BLOCK), -torch.inf).triu(1)
+    for start in range(0, query.shape[1], BLOCK):
+        rows = slice(start, start + BLOCK)
+        scores = query[:, rows] @ key[:, : rows.stop].mT
+        scores[..., rows] += future
+        yield rows, torch.softmax(scores, 2, out=scores)
