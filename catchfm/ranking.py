@@ -18,7 +18,7 @@ class Ranking:
     rule: str  # who is flagged, in words
     ineligible: dict[str, int]  # by reason
     codes: dict[str, int]  # the events read, and how many of them the model does not know
-    warnings: list[str]  # how these people differ from those the model was fitted on
+    warnings: list[str]  # reasons to doubt the risks, such as people unlike those the model was fitted on
 
     def summary(self) -> str:
         flagged, left_out = pc.sum(self.table["flagged"]).as_py(), sum(self.ineligible.values())

@@ -22,7 +22,7 @@ from catchfm.evaluation.wording import percent
 from catchfm.preparation import mapped_shards
 from catchfm.ranking import COLUMNS, Ranking
 from catchfm.run_folder import RunFolder
-from catchfm.settings import typed
+from catchfm.settings import typed, typed_date
 from catchfm.sources.convert import load_events
 from catchfm.training.plugin import Plugin
 from catchfm.training.saved import SavedModel
@@ -113,6 +113,8 @@ class Screener:
         if flagging.reasons:
             table = _with_reasons(table, model, samples[order[:flagged]], flagging.reasons)
         warnings = Profile.of(samples).differences(self.profile, self.model.vocabulary.codes)
+        if self.calibration.weak:
+            warnings.append("The model's output did not rise with risk on its tuning patients.")
         return Ranking(table, rule, ineligible, codes, warnings)
 
 
@@ -121,10 +123,7 @@ def with_log_odds(rows: pa.Table, log_odds: np.ndarray) -> pa.Table:
 
 
 def parse_as_of(text: str) -> date | Literal["last"]:
-    try:
-        return "last" if text.lower() == "last" else date.fromisoformat(text)
-    except ValueError:
-        raise UserError(f"--as-of must be a date such as 2013-12-31, or last, not '{text}'.") from None
+    return "last" if text.lower() == "last" else typed_date(text, "--as-of")
 
 
 def scoring_config(run: Path, overrides: Overrides) -> Config:

@@ -1,6 +1,9 @@
 """Plain keys and values to a typed config, with errors that name the key."""
 
+import re
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from datetime import date, datetime
 from functools import cache
 from typing import Any, TypeVar, cast, get_type_hints
 
@@ -10,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from catchfm.errors import UserError, unknown
 
 T = TypeVar("T")
+_DATE_SPELLINGS = "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
 
 
 @cache
@@ -30,6 +34,18 @@ def typed(schema: type[T], values: dict[str, Any], section: str = "") -> T:
     except OmegaConfBaseException as error:
         key = _dotted(section, error.full_key or "")
         raise UserError(f"{key.strip('.') or 'A key'} has a wrong value: {str(error).splitlines()[0]}.") from None
+
+
+def typed_date(text: str, key: str) -> date:
+    """A date as people type it, unless it could be read in two ways."""
+    spaced, days = re.sub(r"[-/., ]+", " ", re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", text.strip())), set()
+    for spelling in _DATE_SPELLINGS:
+        with suppress(ValueError):
+            days.add(datetime.strptime(spaced, spelling).date())
+    if len(days) != 1:
+        doubt = ", which could be either of two" if days else ""
+        raise UserError(f"{key} must be a date such as 2013-12-31, not '{text}'{doubt}.")
+    return days.pop()
 
 
 def _refuse_unknown(values: dict[str, Any], types: dict[str, Any], section: str) -> None:

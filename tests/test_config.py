@@ -104,3 +104,15 @@ def test_a_mistake_is_named(override, message):
 def test_a_broken_file_is_named(content, message, tmp_path):
     with pytest.raises(UserError, match=message):
         load_config(written(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    "text", ["2012/12/31", "31.12.2012", "12/31/2012", "31 Dec 2012", "December 31, 2012", "20121231"]
+)
+def test_a_date_as_people_type_it(text):
+    assert load_config("lumic", [f"data.end={text}"]).data.end == "2012-12-31"
+
+
+def test_a_date_that_could_be_two_is_refused():
+    with pytest.raises(UserError, match="either of two"):
+        load_config("lumic", ["data.end=04/03/2010"])

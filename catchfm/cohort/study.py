@@ -67,11 +67,8 @@ class Study:
 @contextmanager
 def open_study(events: Events, data: DataConfig, config: CohortConfig, scratch: Path) -> Iterator[Study]:
     end = None if events.info.get("shifted_dates") else events.end
-    if data.end is not None:
-        try:
-            end = date.fromisoformat(str(data.end))
-        except ValueError:
-            raise UserError(f"data.end must be a date such as 2013-12-31, not '{data.end}'.") from None
+    if data.end:
+        end = date.fromisoformat(data.end)
     with connect(scratch, data.memory_gb) as connection:
         try:
             yield Study(connection, events, config, end)

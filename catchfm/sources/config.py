@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from catchfm.settings import typed_date
 from catchfm.sources.simulator.config import SimulatorConfig
 
 
@@ -29,3 +30,8 @@ class DataConfig:
     patients: int = 10_000
     seed: int = 0
     simulator: SimulatorConfig = field(default_factory=SimulatorConfig)
+
+    def __post_init__(self) -> None:
+        for key in ("end", "outcomes_from"):
+            if text := getattr(self, key):
+                setattr(self, key, typed_date(str(text), f"data.{key}").isoformat())

@@ -3,13 +3,13 @@
 import os
 from contextlib import suppress
 from dataclasses import asdict
-from datetime import date
 from pathlib import Path
 
 from filelock import FileLock
 
 from catchfm import recipes, storage
 from catchfm.errors import UserError
+from catchfm.settings import typed_date
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
@@ -50,7 +50,6 @@ def load_events(data: DataConfig) -> Events:
 
 
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
-    outcomes_from = _iso_date(data.outcomes_from)
     source, root = _source(data), Path(data.path or "").expanduser()
     dataset = Dataset(folder, Path(data.source).stem if source == "recipe" else source, Codebook(_atc(data)))
     if source == "simulated":
@@ -63,7 +62,8 @@ def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
         from catchfm.sources.tables.source import read_tables
 
         read_tables(data, root, files, dataset)
-    dataset.outcomes_from = outcomes_from or _iso_date(dataset.outcomes_from)
+    if since := data.outcomes_from or dataset.outcomes_from:
+        dataset.outcomes_from = typed_date(since, "outcomes_from").isoformat()
     dataset.shifted_dates = dataset.shifted_dates if data.shifted_dates is None else data.shifted_dates
     dataset.finish()
 
@@ -108,10 +108,3 @@ def _is_output(folder: Path) -> bool:
 
 def _unreadable(error: OSError) -> None:
     raise UserError(f"The folder {error.filename} cannot be read ({error.strerror}): check its permissions.")
-
-
-def _iso_date(text: str | None) -> str | None:
-    try:
-        return date.fromisoformat(text).isoformat() if text else None
-    except ValueError:
-        raise UserError(f"data.outcomes_from must be a date such as 2001-01-01, not '{text}'.") from None

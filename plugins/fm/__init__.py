@@ -1,4 +1,4 @@
-"""CATCH-FM (Sun et al., "Intercept Cancer", arXiv 2506.00209): a GPT-NeoX decoder over a patient's codes.
+"""CATCH-FM ("Intercept Cancer", arXiv 2506.00209): a GPT-NeoX decoder over a patient's codes.
 
 Input: the `tokens` view, packed with no padding. It departs from the paper in that gap tokens go on past 100 days, a
 long record keeps its newest tokens, and age is taken at the prediction time. `readout=eos` and `output_layer=exact`

@@ -95,9 +95,8 @@ def test_the_data_must_cover_the_whole_window(tmp_path):
     clinic.data = replace(clinic.data, end="2010-12-30")
     assert max(t for _, t in clinic.rows()) == "2007-12-31"
     assert max(t for _, t in clinic.rows(gap_months=6)) == T
-    clinic.data = replace(clinic.data, end="last year")
     with pytest.raises(UserError, match="must be a date"):
-        clinic.cohort()
+        clinic.data = replace(clinic.data, end="last year")
 
 
 def test_outcomes_before_outcomes_from_are_history(tmp_path):
