@@ -154,7 +154,8 @@ class Samples:
         totals = np.zeros(4)
         for batch in self.batches():
             owners = batch.sample[batch.codes == UNKNOWN]
-            totals += len(batch.codes), len(owners), (1 / batch.lengths[owners]).sum(), np.count_nonzero(batch.lengths)
+            shares = (1 / batch.lengths[owners]).sum()
+            totals += np.array([len(batch.codes), len(owners), shares, np.count_nonzero(batch.lengths)])
         events, unknown, shares, histories = totals.tolist()
         return {"events": int(events), "unknown": int(unknown)}, round(shares / histories, 9) if histories else np.nan
 

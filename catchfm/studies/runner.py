@@ -20,6 +20,7 @@ from catchfm.studies.definition import Cell, Study
 from catchfm.studies.measuring import Outcome, tuning_value
 from catchfm.studies.wording import CHOOSABLE
 from catchfm.training.config import MECHANICAL, PretrainConfig, TrainConfig
+from catchfm.training.gradient import Decoder
 from catchfm.training.registry import plugin_class
 from catchfm.validation import evaluate
 
@@ -96,6 +97,7 @@ def _pretraining_alone(config: Config) -> Config:
     rules, plugin = config.cohort, plugin_class(config.model["name"])
     if rules.pretrain_fraction or not rules.folds:
         rules = CohortConfig(split_fractions=rules.split_fractions, pretrain_fraction=rules.pretrain_fraction)
+    assert issubclass(plugin, Decoder)
     defaults = asdict(plugin.Config())
     model = config.model | {key: defaults[key] for key in plugin.fine_tuning_only}
     return replace(config, cohort=rules, model=model, train=TrainConfig(max_steps=0), evaluation=EvaluationConfig())

@@ -98,7 +98,7 @@ class PluginContract:
 
 @cache
 def planted_data(session_folder: Path) -> tuple[str, ...]:
-    """The overrides that read the planted dataset, which is written and prepared once in a session."""
+    """The overrides that read the planted dataset, which is written and prepared once for all tests."""
     folder = session_folder / "catchfm-planted"
     return *planted.write_planted(folder), f"data.cache={folder / 'cache'}"
 
