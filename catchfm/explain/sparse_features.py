@@ -116,12 +116,13 @@ def _measure(
 
 
 def _describe(run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, train: Embedded, count: int) -> pa.Table:
-    """A row for each code of the features that are most active in cases, over and above the others."""
+    """A row for each code of the features that are more active in cases, and add most to their log-odds."""
     vocabulary, samples = run.model.vocabulary, train.people.samples
     active = coder.encode(torch.from_numpy(train.vectors)).numpy()
     cases, others = active[samples.labels], active[~samples.labels]
     excess = cases.mean(0) - others.mean(0)
-    leading = [feature for feature in np.argsort(-excess)[:count].tolist() if excess[feature] > 0]
+    effect = excess * coder.scale * (coder.decoder.numpy() @ embedder.readout)
+    leading = [feature for feature in np.argsort(-effect).tolist() if excess[feature] > 0][:count]
     shown = _patients_with_each_code(train.people, len(vocabulary)) >= max(run.min_count, 1)
     shown[UNKNOWN] = False
     similar, rows = _similar_codes(embedder, vocabulary, shown), list[dict[str, Any]]()
@@ -135,7 +136,7 @@ def _describe(run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, t
                 "feature": feature,
                 "active_in_cases": (cases[:, feature] > 0).mean(),
                 "active_in_others": (others[:, feature] > 0).mean(),
-                "effect": excess[feature] * coder.scale * (coder.decoder[feature].numpy() @ embedder.readout),
+                "effect": effect[feature],
             }
             nodes = [
                 {

@@ -48,7 +48,7 @@ def test_each_step_in_its_order(tmp_path):
 
 def test_an_encoder_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)
-    with pytest.raises(UserError, match=r"catchfm\[mapping\]"):
+    with pytest.raises(UserError, match=r"\.\[mapping\]"):
         SentenceEncoder("any")
 
 
