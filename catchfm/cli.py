@@ -168,15 +168,29 @@ def run_tool(command: Callable[..., None]) -> None:
 def _run(application: typer.Typer) -> None:
     # torch then asks for huge pages. A CPU step on a large vocabulary otherwise spends much of its time in page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    status = _status_of(application)
+    if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
+        if not status:
+            distributed.destroy_process_group()
+        sys.stdout.flush()
+        # gloo's threads may still be letting go of tensors, and abort the process if Python shuts down around them.
+        os._exit(status)
+    sys.exit(status)
+
+
+def _status_of(application: typer.Typer) -> int:
     try:
         application()
+    except SystemExit as end:
+        return int(end.code or 0)
     except Exception as error:
-        if is_full_disk(error):
-            sys.exit(f"Error: {FULL_DISK}")
-        if not isinstance(error, UserError | OSError):
-            raise
         from catchfm.progress import FIRST_RANK
 
+        if not (is_full_disk(error) or isinstance(error, UserError | OSError)):
+            raise
         if isinstance(error, Stopped) and not FIRST_RANK:
-            return  # a failing rank would make the launcher kill the first one before it has spoken
-        sys.exit(str(error) if isinstance(error, Stopped) else f"Error: {error}")
+            return 0  # a failing rank would make the launcher kill the first one before it has spoken
+        cause = FULL_DISK if is_full_disk(error) else error
+        print(error if isinstance(error, Stopped) else f"Error: {cause}", file=sys.stderr, flush=True)
+        return 1
+    return 0
