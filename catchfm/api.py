@@ -1,6 +1,5 @@
 """The commands, from Python. Each imports what it needs when it is called, so that `import catchfm` is instant."""
 
-import json
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -22,8 +21,10 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         """What metrics.json holds."""
+        from catchfm.run_folder import RunFolder
+
         try:
-            return json.loads((self.path / "metrics.json").read_bytes())
+            return RunFolder(self.path).metrics()
         except FileNotFoundError:
             raise UserError(f"{self.path} holds no metrics.json. Load the folder of a finished run.") from None
 

@@ -12,8 +12,8 @@ import torch
 import xgboost
 
 from catchfm.data.samples import Samples
-from catchfm.errors import UserError, require_at_least
-from catchfm.training.counting import CountPlugin
+from catchfm.errors import UserError
+from catchfm.training.counting import BoostingConfig, CountPlugin
 
 _PARAMETERS = {
     "objective": "binary:logistic",
@@ -29,14 +29,8 @@ _PARAMETERS = {
 
 class XGBoost(CountPlugin):
     @dataclass
-    class Config(CountPlugin.Config):
-        rounds: int = 2000
-        patience: int = 50
+    class Config(BoostingConfig):
         parameters: dict[str, Any] = field(default_factory=lambda: dict(_PARAMETERS))  # XGBoost's own
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            require_at_least(self, 1, "rounds", "patience")
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
         try:

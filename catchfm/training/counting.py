@@ -56,3 +56,15 @@ class CountPlugin(FittedPlugin):
     @cached_property
     def _view(self) -> CountView:
         return CountView(self.vocabulary, self.config.windows_days, self.config.code_groups, self.features["columns"])
+
+
+@dataclass
+class BoostingConfig(CountPlugin.Config):
+    """For trees that are added until the loss on tuning stops falling."""
+
+    rounds: int = 2000
+    patience: int = 50
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_at_least(self, 1, "rounds", "patience")
