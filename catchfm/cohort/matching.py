@@ -2,7 +2,8 @@
 
 People are lined up by split, sex and birth date, so those of a case's split, sex and age are one stretch of the line.
 Each case walks its stretch in a seeded random order, in growing rounds, and takes the first people who pass. The walk
-is bounded, so the work grows with the cases and not with cases times people.
+is bounded, so the work grows with the cases and not with cases times people. Few people visit on the very day of a
+diagnosis, so a walk that needs such a visit skips the others.
 """
 
 from dataclasses import replace
@@ -46,10 +47,7 @@ _DRAWN = """
         SELECT * FROM walks JOIN cases USING (match_id)
         WHERE size > $start
           AND match_id IN (FROM matched SELECT match_id GROUP BY ALL HAVING count(*) <= $controls_per_case)
-    ), draws AS (
-        SELECT *, first + (shift + draw * stride) % size AS position
-        FROM (SELECT *, unnest(range($start, least($stop, size))) AS draw FROM short)
-    ), alike AS (
+    ), draws AS ({draws}), alike AS (
         SELECT line.subject_id, match_id, draw, index_date, t, t AS last_day, false AS is_case
         FROM draws JOIN line USING (position)
         WHERE line.first_record <= t AND coalesce(line.diagnosed > index_date, true)
@@ -57,10 +55,25 @@ _DRAWN = """
     )
     SELECT * FROM alike {visiting}
 """
+_EVERY_DRAW = """
+    SELECT *, first + (shift + draw * stride) % size AS position
+    FROM (SELECT *, unnest(range($start, least($stop, size))) AS draw FROM short)
+"""
+_VISITORS_DRAWS = "FROM short JOIN visitors USING (match_id) WHERE draw >= $start AND draw < $stop"
+# The people of each stretch who visit on its case's day, and the draw at which the walk reaches them. Pages of the
+# line let a hash join find a stretch.
+_VISITORS = """
+    WITH visiting AS (SELECT day, position, position // 1024 AS page FROM visits JOIN line USING (subject_id))
+    SELECT match_id, position, (position - first + size - shift % size) * inverse_stride % size AS draw
+    FROM visiting JOIN pages USING (day, page) WHERE position >= first AND position < first + size AND draw < $limit
+"""
+_PAGES = """
+    SELECT walks.*, index_date AS day, unnest(range(first // 1024, (first + size - 1) // 1024 + 1)) AS page
+    FROM walks JOIN cases USING (match_id) WHERE size > 0
+"""
 _SAME_HISTORY = "abs(line.first_record - draws.first_record) <= $match_history_months * 30.4375"
 _SAME_LIFETIME = """abs((line.last_record - line.first_record) - (draws.last_record - draws.first_record))
     <= $match_lifetime_months * 30.4375"""
-_SAME_DAY = "SEMI JOIN visits ON visits.subject_id = alike.subject_id AND day = index_date"
 _NEAR_DAY = "SEMI JOIN visits ON visits.subject_id = alike.subject_id AND abs(day - index_date) <= $match_visit_days"
 # Someone whom several cases want goes to the case for which they come earliest.
 _TAKE = """
@@ -102,6 +115,34 @@ def match_controls(study: Study, rules: list[Rule], may_be_control: str) -> int:
 def _walk(study: Study, rules: list[Rule], places: np.ndarray, random: np.random.Generator) -> None:
     """Add controls for the cases that have none."""
     config = study.config
+    longest = _plan_walks(study, places, random)
+    limit = min(longest, max(_MIN_DRAWS, _DRAWS_PER_CONTROL * config.controls_per_case))
+    draws, similar, visiting = _EVERY_DRAW, ["true"], ""
+    if config.controls == "matched":
+        if config.match_history_months is not None:
+            similar.append(_SAME_HISTORY)
+        if config.match_lifetime_months is not None:
+            similar.append(_SAME_LIFETIME)
+        if config.match_visit_days == 0:
+            study.create("pages", _PAGES)
+            study.create("visitors", _VISITORS, limit=limit)
+            draws = _VISITORS_DRAWS
+        elif config.match_visit_days is not None:
+            visiting = _NEAR_DAY
+    drawn = _DRAWN.format(draws=draws, similar=" AND ".join(similar), visiting=visiting)
+    take = _TAKE.format(once="subject_id, t" if config.reuse_controls else "subject_id")
+    start = 0
+    while start < limit:
+        stop = min(limit, max(3 * start, 32, 4 * config.controls_per_case))
+        study.create("draws_passed", drawn, start=start, stop=stop)
+        if study.value("SELECT count(*) FROM draws_passed"):
+            judge(study, "drawn", "FROM draws_passed", rules)
+            study.run(take)
+        start = stop
+
+
+def _plan_walks(study: Study, places: np.ndarray, random: np.random.Generator) -> int:
+    """Register `walks`: the stretch of each case without controls, and its order. Returns the longest one's size."""
     stretches = study.table(_STRETCHES)
     first = np.searchsorted(places, stretches["low"].to_numpy())
     size = np.searchsorted(places, stretches["high"].to_numpy(), side="right") - first
@@ -109,23 +150,7 @@ def _walk(study: Study, rules: list[Rule], places: np.ndarray, random: np.random
     # A stride that shares no factor with the size reaches everyone once.
     while (shared := (np.gcd(stride, size) > 1) & (size > 0)).any():
         stride += shared
-    walks = {"match_id": stretches["match_id"], "first": first, "size": size, "shift": shift, "stride": stride}
-    study.connection.register("walks", pa.table(walks))
-
-    similar, visiting = ["true"], ""
-    if config.controls == "matched":
-        similar += [_SAME_HISTORY] * (config.match_history_months is not None)
-        similar += [_SAME_LIFETIME] * (config.match_lifetime_months is not None)
-        visiting = {None: "", 0: _SAME_DAY}.get(config.match_visit_days, _NEAR_DAY)
-    once = "subject_id, t" if config.reuse_controls else "subject_id"
-    limit = min(int(size.max(initial=0)), max(_MIN_DRAWS, _DRAWS_PER_CONTROL * config.controls_per_case))
-    start = 0
-    while start < limit:
-        stop = min(limit, max(3 * start, 32, 4 * config.controls_per_case))
-        study.create(
-            "draws_passed", _DRAWN.format(similar=" AND ".join(similar), visiting=visiting), start=start, stop=stop
-        )
-        if study.value("SELECT count(*) FROM draws_passed"):
-            judge(study, "drawn", "FROM draws_passed", rules)
-            study.run(_TAKE.format(once=once))
-        start = stop
+    inverse = [pow(step, -1, max(people, 1)) for step, people in zip(stride.tolist(), size.tolist(), strict=True)]
+    walks = {"first": first, "size": size, "shift": shift, "stride": stride, "inverse_stride": np.array(inverse, int)}
+    study.connection.register("walks", pa.table({"match_id": stretches["match_id"], **walks}))
+    return int(size.max(initial=0))

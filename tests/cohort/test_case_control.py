@@ -82,6 +82,16 @@ def test_the_walk_reaches_the_one_match_among_many(tmp_path):
     assert [controls(clinic, controls_per_case=1, seed=seed) for seed in range(3)] == [{"match"}] * 3
 
 
+def test_skipping_to_the_visitors_of_the_day_draws_the_same_controls_as_the_whole_walk(tmp_path):
+    days = [INDEX, "2009-08-15", "2009-09-15"]
+    patients = {f"case {n}": person(f"{days[n % 2]} {LUNG}", born=f"195{n}-01-01") for n in range(6)}
+    patients |= {str(n): person(days[min(n % 41, 2)], born=f"195{n % 4}-01-01") for n in range(2500)}
+    clinic = Clinic(tmp_path, patients | {"nobody alike": person(f"{INDEX} {LUNG}", sex="M")})
+    same_day, near = (clinic.rows("matched", match_visit_days=days, reuse_controls=False) for days in (0, 1))
+    assert same_day == near
+    assert len(same_day) == 6 * 11
+
+
 def test_catchfm_paper(tmp_path):
     patients = {
         "reoccurred": person(f"2006-01-01 {BREAST}", f"{INDEX} {LUNG}"),
