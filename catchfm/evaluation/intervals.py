@@ -14,6 +14,7 @@ Estimates = dict[str, dict[str, float | None]]
 Key = TypeVar("Key", bound=Hashable)
 
 _WEIGHTS_AT_ONCE = 2**23
+_FLOAT32_ROWS = 2**23  # float32 is faster, and counts exactly up to twice this
 _FEW = 10
 _FROM_CASES_FOUND = ("sensitivity", "ppv", "npv", "relative_risk", "number_needed", "net_benefit", "macro")
 
@@ -59,12 +60,13 @@ def bootstrap(tallies: Mapping[Key, Tally], resamples: int, seed: int) -> dict[K
     patients = max(1, *(tally.size for tally in tallies.values()))
     at_once = int(np.clip(_WEIGHTS_AT_ONCE // patients, 16, 250))
     starts = range(0, resamples, at_once)
+    precision = np.float32 if max(tally.rows for tally in tallies.values()) <= _FLOAT32_ROWS else np.float64
 
     def resample(start: int, random: np.random.Generator) -> dict[Key, Values]:
         counts = np.empty((min(at_once, resamples - start), patients), np.uint8)
         for drawn in counts:
             drawn[:] = np.bincount(random.integers(patients, size=patients), minlength=patients)
-        weights = counts.T.astype(np.float64, order="C")
+        weights = counts.T.astype(precision, order="C")
         return {key: tally.weighted(weights) for key, tally in tallies.items()}
 
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as threads:

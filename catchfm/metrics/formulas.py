@@ -88,19 +88,29 @@ def net_benefit(counts: Confusion, threshold: np.ndarray | float) -> np.ndarray:
     return ratio(counts.found - counts.false_alarms * ratio(threshold, 1 - threshold), sum(counts))
 
 
-def ranking(cases: np.ndarray, controls: np.ndarray, specificity: float) -> Values:
-    """Metrics of the order alone, from the cases and controls at each step down the list. A step's rows are tied."""
-    found, false_alarms = cases.cumsum(axis=0), controls.cumsum(axis=0)
-    all_cases, all_controls = found[-1], false_alarms[-1]
-    flagged, step = found + false_alarms, cases + controls
+def ranking(cases: np.ndarray, tied: np.ndarray, between: np.ndarray, specificity: float) -> Values:
+    """Metrics of the order alone, from the rows at each risk that a case has, highest first.
+
+    `tied` counts the controls at that risk, and `between` those just above it, then those below the last.
+    """
+    found, false_alarms = cases.cumsum(axis=0), (tied + between[:-1]).cumsum(axis=0)
+    all_cases, all_controls = cases.sum(axis=0), tied.sum(axis=0) + between.sum(axis=0)
+    flagged, rows = found + false_alarms, all_cases + all_controls
+
+    def among_cases(values: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->j", cases[: len(values)], values)
+
+    outranking = among_cases(false_alarms) - among_cases(tied) / 2
     affordable = false_alarms <= (1 - specificity) * all_controls + 1e-9
-    top = np.floor(TOP_SHARE * flagged[-1] + 1e-9)
+    top = np.floor(TOP_SHARE * rows + 1e-9)
     # A tie across the edge of the top is shared out evenly.
-    found_in_top = (cases * np.clip((top - flagged + step) / np.maximum(step, 1), 0, 1)).sum(axis=0)
+    near = slice(np.count_nonzero((flagged < top).any(axis=1)) + 1)
+    level = cases[near] + tied[near]
+    found_in_top = among_cases(np.clip((top - flagged[near] + level) / np.maximum(level, 1), 0, 1))
     defined = np.where((all_cases > 0) & (all_controls > 0), 1.0, np.nan)
     return {
-        "auroc": ratio((controls * (found - cases / 2)).sum(axis=0), all_cases * all_controls),
-        "auprc": defined * ratio((cases * found / np.maximum(flagged, 1)).sum(axis=0), all_cases),
-        "sensitivity_at_specificity": defined * ratio((cases * affordable).sum(axis=0), all_cases),
-        "relative_risk_top": ratio(ratio(found_in_top, top), ratio(all_cases, flagged[-1])),
+        "auroc": ratio(all_cases * all_controls - outranking, all_cases * all_controls),
+        "auprc": defined * ratio(among_cases(found / np.maximum(flagged, 1)), all_cases),
+        "sensitivity_at_specificity": defined * ratio(among_cases(affordable), all_cases),
+        "relative_risk_top": ratio(ratio(found_in_top, top), ratio(all_cases, rows)),
     }

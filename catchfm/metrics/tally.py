@@ -9,6 +9,7 @@ from catchfm.metrics.formulas import Confusion, Values, ratio
 from catchfm.metrics.logistic import fit_logistic
 
 _CALIBRATION_BINS = 128
+_PATIENTS_IN_A_SUM = 128  # short sums of risks stay accurate in float32
 
 
 class Tally:
@@ -31,20 +32,25 @@ class Tally:
     ) -> None:
         self.threshold, self.specificity, self.prevalence, self.brief = threshold, specificity, prevalence, brief
         self._patients = np.arange(len(risk)) if patients is None else patients
-        self.size = int(self._patients.max(initial=-1)) + 1
+        self.rows, self.size = len(risk), int(self._patients.max(initial=-1)) + 1
         risk, labels = risk.astype(np.float64), labels.astype(bool)
-        steps, count = _steps(risk, labels)
+        levels = np.unique(-risk[labels])
+        level = np.searchsorted(levels, -risk)
+        on_level = np.append(levels, np.inf)[level] == -risk
+        blocks = self._patients // _PATIENTS_IN_A_SUM, self.size // _PATIENTS_IN_A_SUM + 1
         sums = {
-            "steps": self._by_patient(2 * steps + labels, 2 * count),
+            "cases": self._by_patient(level, len(levels), labels),
+            "tied": self._by_patient(level, len(levels), on_level & ~labels),
+            "between": self._by_patient(level, len(levels) + 1, ~on_level),
             "flagged": self._by_patient(labels, 2, risk >= threshold if flagged is None else flagged),
-            "risk": self._by_patient(np.zeros_like(steps), 1, risk),
+            "risk": self._by_patient(*blocks, risk),
         }
         if not brief:
             bins, self._bin_log_odds, self._bin_labels = _calibration_bins(risk, labels)
             sums |= {
                 "half": self._by_patient(labels, 2, risk >= 0.5),
                 "bins": self._by_patient(bins, len(self._bin_labels)),
-                "squared_error": self._by_patient(np.zeros_like(steps), 1, (risk - labels) ** 2),
+                "squared_error": self._by_patient(*blocks, (risk - labels) ** 2),
             }
         # One matrix, so that the weights are read once.
         self._sums = sparse.vstack(list(sums.values()), format="csc")
@@ -55,21 +61,20 @@ class Tally:
         return {name: float(value[0]) for name, value in self.weighted(np.ones((self.size, 1))).items()}
 
     def confusion(self) -> Confusion:
-        sums = self._summed(np.ones(self.size))
-        return _confusion(sums["steps"], sums["flagged"])
+        return _confusion(self._summed(np.ones(self.size)), "flagged")
 
     def weighted(self, weights: np.ndarray) -> Values:
         """Every metric under each column of `weights` (patients x resamples)."""
         sums = self._summed(weights)
-        counts = _confusion(sums["steps"], sums["flagged"])
-        values = formulas.ranking(sums["steps"][1::2], sums["steps"][::2], self.specificity)
+        counts = _confusion(sums, "flagged")
+        values = formulas.ranking(sums["cases"], sums["tied"], sums["between"], self.specificity)
         values |= formulas.screening(counts)
-        values["observed_to_expected"] = ratio(counts.found + counts.missed, sums["risk"][0])
+        values["observed_to_expected"] = ratio(counts.found + counts.missed, sums["risk"].sum(axis=0))
         if self.brief:
             return values
         if self.prevalence is not None:
             values |= formulas.at_prevalence(values["sensitivity"], values["specificity"], self.prevalence)
-        at_half = formulas.classification(_confusion(sums["steps"], sums["half"]))
+        at_half = formulas.classification(_confusion(sums, "half"))
         log_odds, labels, bins = self._bin_log_odds, self._bin_labels, sums["bins"].T
         # Constant or perfectly separated risks have no slope.
         has_slope = (np.abs(values["auroc"] - 0.5) < 0.5 - 1e-12) & (len(np.unique(log_odds.round(9))) > 1)
@@ -78,13 +83,16 @@ class Tally:
             **formulas.classification(counts),
             **{f"{name}_at_half": value for name, value in at_half.items()},
             "net_benefit": formulas.net_benefit(counts, self.threshold),
-            "brier": ratio(sums["squared_error"][0], sum(counts)),
+            "brier": ratio(sums["squared_error"].sum(axis=0), sum(counts)),
             "calibration_slope": fit_logistic(log_odds, labels, bins * has_slope[:, None])[:, 1],
             "calibration_intercept": fit_logistic(np.empty((len(labels), 0)), labels, bins, offset=log_odds)[:, 0],
         }
 
     def _summed(self, weights: np.ndarray) -> Values:
-        return dict(zip(self._names, np.split(self._sums @ weights[: self.size], self._ends[:-1]), strict=True))
+        """The product is taken in the weights' own precision."""
+        entries = self._sums.data.astype(weights.dtype, copy=False), self._sums.indices, self._sums.indptr
+        product = sparse.csc_array(entries, self._sums.shape) @ weights[: self.size]
+        return dict(zip(self._names, np.split(product.astype(np.float64), self._ends[:-1]), strict=True))
 
     def _by_patient(self, cells: np.ndarray, count: int, amounts: np.ndarray | None = None) -> sparse.csc_array:
         """The sum of the rows' amounts, for each cell and patient."""
@@ -92,13 +100,6 @@ class Tally:
         kept = amounts != 0
         where = cells[kept].astype(np.int32), self._patients[kept].astype(np.int32)
         return sparse.csc_array((amounts[kept], where), shape=(count, self.size))
-
-
-def _steps(risk: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, int]:
-    """Number the rows down the list. Each case's risk is a step, and so is each run of controls between two."""
-    levels = np.unique(-risk[labels])
-    above = np.searchsorted(levels, -risk)
-    return 2 * above + (np.append(levels, np.inf)[above] == -risk), 2 * len(levels) + 1
 
 
 def _calibration_bins(risk: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,6 +116,7 @@ def _calibration_bins(risk: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray,
     return bins, np.bincount(bins, log_odds) / np.bincount(bins), used % 2 == 1
 
 
-def _confusion(steps: np.ndarray, flagged: np.ndarray) -> Confusion:
-    cases, controls = steps[1::2].sum(axis=0), steps[::2].sum(axis=0)
-    return Confusion(flagged[1], cases - flagged[1], flagged[0], controls - flagged[0])
+def _confusion(sums: Values, rule: str) -> Confusion:
+    false_alarms, found = sums[rule]
+    cases, controls = sums["cases"].sum(axis=0), sums["tied"].sum(axis=0) + sums["between"].sum(axis=0)
+    return Confusion(found, cases - found, false_alarms, controls - false_alarms)

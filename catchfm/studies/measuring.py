@@ -54,7 +54,8 @@ class _Mean(Tally):
     """The mean of several tallies that number their patients alike. Each row is in `repeats` of them."""
 
     def __init__(self, tallies: list[Tally], repeats: int) -> None:
-        self._tallies, self._repeats, self.size = tallies, repeats, max(tally.size for tally in tallies)
+        self._tallies, self._repeats = tallies, repeats
+        self.rows, self.size = max(tally.rows for tally in tallies), max(tally.size for tally in tallies)
 
     def weighted(self, weights: np.ndarray) -> Values:
         values = [tally.weighted(weights) for tally in self._tallies]

@@ -62,3 +62,11 @@ def test_no_resamples_gives_values_without_bounds():
     auroc = estimates(tally(scored_rows(500, 0)), resamples=0)["auroc"]
     assert auroc["value"] > 0.5
     assert auroc["low"] is auroc["high"] is None
+
+
+def test_resamples_in_float32_agree_with_float64():
+    rows = scored_rows(20_000, 0)
+    whole, weights = tally(rows), np.random.default_rng(0).poisson(1, (20_000, 3))
+    single, double = (whole.weighted(weights.astype(kind)) for kind in (np.float32, np.float64))
+    for name, values in double.items():
+        assert single[name] == pytest.approx(values, rel=1e-6 if name in ("brier", "observed_to_expected") else 0)
