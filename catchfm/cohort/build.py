@@ -9,6 +9,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm import recipes
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
@@ -67,5 +68,6 @@ def eligible(
 
 
 def _cached(events: Events, data: DataConfig, stage: str, settings: object, build: Callable[[Path], None]) -> Path:
-    key = [events.path.name, settings, code_digest(Path(__file__).parent)]
+    # Every shipped cancer's codes count as malignancies, whichever task is run.
+    key = [events.path.name, settings, code_digest(Path(__file__).parent, *recipes.shipped("task").values())]
     return cached(Path(data.cache).expanduser(), stage, key, build)

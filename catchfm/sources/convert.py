@@ -44,6 +44,7 @@ def load_events(data: DataConfig) -> Events:
         {name: repr(value) for name, value in asdict(data).items() if name not in ignored},
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
         [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in watched if file.exists()],
+        [file.relative_to(Path(data.path or "").expanduser()) for file in files],  # a link's own name picks its table
         storage.code_digest(Path(__file__).parent),
     )
     return Events(storage.cached(Path(data.cache).expanduser(), "events", key, lambda to: _build(data, files, to)))

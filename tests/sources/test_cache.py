@@ -39,6 +39,17 @@ def test_the_cache_follows_the_input_and_the_settings_that_matter(data, tmp_path
     assert listed(load_events(data)) == {"1": ["2010-01-01 1570"]}
 
 
+def test_the_cache_follows_the_name_of_a_link(data, tmp_path):
+    recipe = "extends: table\ntables: {table: {from_name: {kind: '^[a-z]+'}, codes: [{columns: [code], code: kind}]}}"
+    write(tmp_path, {"recipe.yaml": recipe})
+    (links := tmp_path / "links").mkdir()
+    (links / "first.csv").symlink_to(tmp_path / "a.csv")
+    data = replace(data, source=str(tmp_path / "recipe.yaml"), path=str(links))
+    assert listed(load_events(data)) == {"1": ["2010-01-01 first"]}
+    (links / "first.csv").rename(links / "second.csv")
+    assert listed(load_events(data)) == {"1": ["2010-01-01 second"]}
+
+
 def test_a_killed_conversion_is_redone_once_by_concurrent_callers(data, tmp_path):
     assert in_new_process(data, before="Dataset.finish = lambda self: os._exit(9)") == 9
     assert not list((tmp_path / "cache").glob("events-*"))
