@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
-from catchfm.sources.dataset import Dataset, Scattered
+from catchfm.sources.dataset import Dataset
+from catchfm.sources.event_files import Scattered
 from catchfm.sources.rows import BATCH_ROWS, Rows, by_patient, whole_patients
 from catchfm.sources.splits import checked_splits
 

@@ -55,12 +55,13 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
 
 def whole_patients(stream: Iterable[Rows]) -> Iterator[Rows]:
     """Cut a stream in which each patient's rows are together into batches that divide no patient."""
-    held: list[Rows] = []
+    held, count = list[Rows](), 0
     for rows in filter(len, stream):
-        if sum(map(len, held)) + len(rows) >= BATCH_ROWS and (last := run_starts(rows.subject)[-1]):
+        if count + len(rows) >= BATCH_ROWS and (last := run_starts(rows.subject)[-1]):
             yield Rows.joined([*held, rows[:last]])
-            held, rows = [], rows[last:]
+            held, count, rows = [], 0, rows[last:]
         held.append(rows)
+        count += len(rows)
     if held:
         yield Rows.joined(held)
 
@@ -105,11 +106,12 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _at_least(size: int, stream: Iterable[Rows]) -> Iterator[Rows]:
-    held: list[Rows] = []
+    held, count = list[Rows](), 0
     for rows in filter(len, stream):
         held.append(rows)
-        if sum(map(len, held)) >= size:
+        count += len(rows)
+        if count >= size:
             yield Rows.joined(held)
-            held = []
+            held, count = [], 0
     if held:
         yield Rows.joined(held)

@@ -1,0 +1,143 @@
+"""Cleans batches of whole patients and writes each as a file of events."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from catchfm.progress import progress
+from catchfm.sources.account import Tally
+from catchfm.sources.cleaning import clean
+from catchfm.sources.codebook import NO_CODE, Codebook
+from catchfm.sources.codes import modality
+from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, REGISTRY
+from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
+
+_WRITERS = 2
+
+
+class Scattered(Exception):
+    """A patient's rows were not together."""
+
+
+@dataclass
+class Written:
+    """What some files hold."""
+
+    tally: Tally = field(default_factory=Tally)
+    subjects_read: list[np.ndarray] = field(default_factory=list)
+    subjects: list[np.ndarray] = field(default_factory=list)  # those of whom a row was kept
+    timed: set[int] = field(default_factory=set)  # the codes that occur with a time
+    untimed: set[int] = field(default_factory=set)
+    records_by_month: Counter[int] = field(default_factory=Counter)
+
+    def add(self, other: "Written") -> None:
+        self.tally.add(other.tally)
+        self.subjects_read += other.subjects_read
+        self.subjects += other.subjects
+        self.timed |= other.timed
+        self.untimed |= other.untimed
+        self.records_by_month += other.records_by_month
+
+
+def write_event_files(
+    batches: Iterable[Rows], folder: Path, codebook: Codebook, distinct: bool, total: int | None
+) -> Written:
+    """The codebook may grow while the batches are read."""
+    written, pending = Written(), deque[Future[Written]]()
+    names, needs_time = pa.array([], pa.string()), np.empty(0, bool)
+    with progress("Writing events", total) as advance, ThreadPoolExecutor(_WRITERS) as pool:
+
+        def collect(leave: int) -> None:
+            while len(pending) > leave:
+                written.add(part := pending.popleft().result())
+                advance(part.tally.read)
+
+        for number, rows in enumerate(batches):
+            new = codebook.codes[len(names) :]
+            names = pa.concat_arrays([names, pa.array(new, pa.string())])
+            needs_time = np.append(needs_time, np.array([_is_dated(code) for code in new], bool))
+            pending.append(pool.submit(_write, rows, names, needs_time, distinct, folder / f"{number:06}.parquet"))
+            collect(_WRITERS)
+        collect(0)
+    if written.subjects_read:
+        _require_once_each(np.concatenate(written.subjects_read))
+    _drop_undated_records(folder, codebook, written)
+    return written
+
+
+def _require_once_each(subjects: np.ndarray) -> None:
+    if len(run_starts(np.sort(subjects))) < len(subjects):
+        raise Scattered
+
+
+def _drop_undated_records(folder: Path, codebook: Codebook, written: Written) -> None:
+    """Only at the end is it known which codes of unknown systems are records, and not static facts."""
+    both = [codebook.codes[number] for number in written.timed & written.untimed]
+    if not both:
+        return
+    import pyarrow.compute as pc
+
+    written.subjects = []
+    for file in folder.iterdir():
+        events = pq.ParquetFile(file).read()
+        kept = events.filter(pc.field("time").is_valid() | ~pc.field("code").isin(both))
+        _write_file(kept, file)
+        written.subjects.append(kept["subject_id"].unique().to_numpy())
+        written.tally.kept -= len(events) - len(kept)
+        written.tally.dropped["with no date"] += len(events) - len(kept)
+
+
+def _is_dated(code: str) -> bool:
+    return modality(code) is not None or code.startswith((REGISTRY, BIRTH, DEATH, COVERAGE_START, COVERAGE_END))
+
+
+def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, distinct: bool, file: Path) -> Written:
+    subjects_read = rows.subject[run_starts(rows.subject)]
+    _require_once_each(subjects_read)
+    rows, tally = clean(rows, needs_time, distinct)
+    undated = rows.time == NO_TIME
+    untimed = np.bincount(rows.code[undated], minlength=len(names))
+    counts = np.bincount(rows.code, minlength=len(names))
+    if len(rows):
+        time = pa.array(rows.time, pa.timestamp("us"), mask=undated)
+        code = pa.DictionaryArray.from_arrays(rows.code, names, safe=False)
+        _write_file(pa.table({"subject_id": rows.subject, "time": time, "code": code}), file)
+    return Written(
+        tally,
+        subjects_read=[subjects_read],
+        subjects=[rows.subject[run_starts(rows.subject)]],
+        timed=set(np.flatnonzero(counts > untimed).tolist()),
+        untimed=set(np.flatnonzero(untimed).tolist()),
+        records_by_month=_by_month(rows.time[(rows.code > NO_CODE) & ~undated]),
+    )
+
+
+def _write_file(events: pa.Table, file: Path) -> None:
+    pq.write_table(
+        events,
+        file,
+        row_group_size=max(len(events), 1),
+        use_dictionary=["time", "code"],
+        dictionary_pagesize_limit=1 << 24,
+        column_encoding={"subject_id": "DELTA_BINARY_PACKED"},
+        write_statistics=["subject_id"],
+        write_batch_size=1 << 16,
+        store_schema=False,
+    )
+
+
+def _by_month(times: np.ndarray) -> Counter[int]:
+    if not len(times):
+        return Counter()
+    days = times // DAY
+    counts = np.bincount(days - days.min())
+    present = np.flatnonzero(counts)
+    months = (present + days.min()).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    starts = run_starts(months)
+    return Counter(dict(zip(months[starts].tolist(), np.add.reduceat(counts[present], starts).tolist(), strict=True)))
