@@ -1,9 +1,8 @@
 """A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass
 from datetime import date
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from catchfm.cohort.config import CohortConfig
 from catchfm.data.config import VocabularyConfig
 from catchfm.errors import UserError, require_at_least
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.settings import key_types, typed
+from catchfm.settings import flat, key_types, merge, nested, typed, within
 from catchfm.sources.config import DataConfig
 from catchfm.training.config import MECHANICAL, PretrainConfig, TrainConfig
 from catchfm.training.registry import plugin_class
@@ -98,7 +97,7 @@ def portable(config: Config) -> dict[str, Any]:
     values = asdict(config)
     for key, value in flat(values).items():
         if value and (key in _PATHS or (key in _RECIPES and value not in recipes.shipped(_RECIPES[key]))):
-            values = merge(values, _nested(key, str(Path(value).expanduser().resolve())))
+            values = merge(values, nested(key, str(Path(value).expanduser().resolve())))
     return values
 
 
@@ -106,10 +105,8 @@ def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     """A file's keys under those given, less what the file says of a model or a design that is given up."""
 
     def changes(section: str, key: str) -> bool:
-        return _get(written, section, key) is not None and _get(given, section, key) not in (
-            None,
-            written[section][key],
-        )
+        before, after = _get(written, section, key), _get(given, section, key)
+        return None not in (before, after) and before != after
 
     if changes("model", "name"):
         written = {key: value for key, value in written.items() if key not in ("model", "pretrain", "train")}
@@ -123,42 +120,17 @@ def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
 def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str, Any]:
     """As nested keys. An argument's value is YAML, except that a text key keeps its text, unless `as_yaml`."""
     if isinstance(overrides, Mapping):
-        return _spelt(merge(*(_nested(str(key), _plain(value)) for key, value in overrides.items())))
+        return _spelt(merge(*(nested(str(key), _plain(value)) for key, value in overrides.items())))
     text_keys = {key for key, kind in key_types(Config).items() if kind in (str, str | None)}
     layers = []
     for override in overrides:
         key, equals, text = override.partition("=")
         if not key or not equals:
             raise UserError(f"'{override}' is not of the form KEY=VALUE.")
-        try:
-            as_typed = key.lower() in text_keys and text != "null" and not as_yaml
-            value = text if as_typed else OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))["value"]  # type: ignore[index,call-overload]
-        except (yaml.YAMLError, OmegaConfBaseException):
-            raise UserError(f"The value of {key} is not valid YAML.") from None
-        layers.append(_nested(key, value))
+        as_typed = key.lower() in text_keys and text != "null" and not as_yaml
+        value = text if as_typed else _from_yaml(key, text)
+        layers.append(nested(key, value))
     return _spelt(merge(*layers))
-
-
-def merge(*layers: dict[str, Any]) -> dict[str, Any]:
-    """Later layers win, key by key."""
-    merged: dict[str, Any] = {}
-    for key, value in (item for layer in layers for item in layer.items()):
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = merge(merged[key], value) if both else value
-    return merged
-
-
-def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested keys as dotted ones."""
-    dotted: dict[str, Any] = {}
-    for key, value in values.items():
-        dotted |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
-    return dotted
-
-
-def within(key: str, names: Iterable[str]) -> bool:
-    """Whether a dotted key is one of these keys, or lies in one of these sections."""
-    return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
 def read_config(file: str, built_on_it: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -167,7 +139,7 @@ def read_config(file: str, built_on_it: tuple[Path, ...] = ()) -> dict[str, Any]
     if path in built_on_it:
         raise UserError(f"{path} is its own base.")
     sections = {key for key, kind in key_types(Config).items() if kind not in (str, int)}
-    written = _spelt(merge(*(_nested(key, value) for key, value in recipes.read("config", file).items())))
+    written = _spelt(merge(*(nested(key, value) for key, value in recipes.read("config", file).items())))
     values = {key: value for key, value in written.items() if value is not None or key not in sections}
     if (base := values.pop("base", None)) is None:
         return values
@@ -189,6 +161,15 @@ def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:
     return merge(*layers)
 
 
+def _from_yaml(key: str, text: str) -> Any:
+    """OmegaConf's YAML, in which 1e-3 is a number."""
+    try:
+        parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
+    except (yaml.YAMLError, OmegaConfBaseException):
+        raise UserError(f"The value of {key} is not valid YAML.") from None
+    return parsed["value"]
+
+
 def _plain(value: Any) -> Any:
     """What Python callers write, as YAML would give it."""
     if isinstance(value, Mapping):
@@ -196,10 +177,6 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return str(value) if isinstance(value, Path | date) else value
-
-
-def _nested(key: str, value: Any) -> dict[str, Any]:
-    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
 
 
 def _get(values: dict[str, Any], section: str, key: str) -> Any:

@@ -1,10 +1,11 @@
-"""Plain keys and values to a typed config, with errors that name the key."""
+"""Plain keys and values: nested or dotted, merged, and made a typed config with errors that name the key."""
 
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
-from functools import cache
+from functools import cache, reduce
 from typing import Any, TypeVar, cast, get_type_hints
 
 from omegaconf import OmegaConf
@@ -14,6 +15,33 @@ from catchfm.errors import UserError, unknown
 
 T = TypeVar("T")
 _DATE_SPELLINGS = "%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"
+
+
+def merge(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win, key by key."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys as dotted ones."""
+    dotted: dict[str, Any] = {}
+    for key, value in values.items():
+        dotted |= flat(value, f"{prefix}{key}.") if isinstance(value, dict) and value else {f"{prefix}{key}": value}
+    return dotted
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """A dotted key as nested ones."""
+    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
+
+
+def within(key: str, names: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these keys, or lies in one of these sections."""
+    return any(f"{key}.".startswith(f"{name}.") for name in names)
 
 
 @cache

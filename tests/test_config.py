@@ -82,6 +82,8 @@ def test_a_file_as_people_save_it(content, tmp_path):
         ("model.width=100", "multiple of 8 times heads"),
         ("train.batch_size=many", "train.batch_size has a wrong value"),
         ("train.batch_size=0", "batch_size must be at least 1"),
+        ("data.memory_gb=-1", "memory_gb must be at least"),
+        ("cohort.confirm=second", "Did you mean 'second_code'"),
         ("train=5", "train is a section"),
         ("liver", "KEY=VALUE"),
     ],

@@ -32,6 +32,9 @@ def balance(study: Study) -> list[dict[str, Any]]:
         difference = None
         if case_variance is not None and control_variance is not None:
             spread = sqrt((case_variance + control_variance) / 2)
-            difference = (cases - controls) / spread if spread else 0.0 if cases == controls else None
+            if spread:
+                difference = (cases - controls) / spread
+            elif cases == controls:
+                difference = 0.0
         table.append({"name": name, "cases": cases, "controls": controls, "standardised_difference": difference})
     return table

@@ -4,16 +4,10 @@ from dataclasses import dataclass, field, replace
 from math import isclose
 from typing import Any
 
-from catchfm.errors import UserError, unknown
+from catchfm.errors import UserError, require_one_of
 
 SPLITS = ("train", "tuning", "held_out")
 
-_CHOICES = {
-    "sampling": ("yearly", "matched", "last_record"),
-    "confirm": ("none", "second_code", "registry", "either"),
-    "controls": ("matched", "random"),
-    "controls_never": ("none", "outcome", "malignancy", "neoplasm"),
-}
 _RANGES = {
     "gap_months": (0, 1200),
     "horizon_months": (1, 1200),
@@ -75,9 +69,13 @@ class CohortConfig:
     outcome: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        for key, choices in _CHOICES.items():
-            if getattr(self, key) not in choices:
-                raise unknown(f"cohort.{key}", str(getattr(self, key)), choices)
+        require_one_of(
+            self,
+            sampling=("yearly", "matched", "last_record"),
+            confirm=("none", "second_code", "registry", "either"),
+            controls=("matched", "random"),
+            controls_never=("none", "outcome", "malignancy", "neoplasm"),
+        )
         for key, (low, high) in _RANGES.items():
             if (value := getattr(self, key)) is not None and not low <= value <= high:
                 raise UserError(f"cohort.{key} must be from {low} to {high:,}, not {value}.")
@@ -86,7 +84,8 @@ class CohortConfig:
             raise UserError("cohort.split_fractions must be the shares of train, tuning and held_out, adding up to 1.")
         if not 0 <= self.pretrain_fraction < 1:
             raise UserError(f"cohort.pretrain_fraction must be at least 0 and under 1, not {self.pretrain_fraction}.")
-        if (self.folds, self.fold) != (None, None) and not 1 <= (self.fold or 0) <= (self.folds or 0) >= 2:
+        folds, fold = self.folds or 0, self.fold or 0
+        if (self.folds, self.fold) != (None, None) and not (folds >= 2 and 1 <= fold <= folds):
             raise UserError("cohort.folds must be 2 or more, with cohort.fold from 1 to that number.")
         if self.folds and not sum(shares[:2]):
             raise UserError("With cohort.folds, cohort.split_fractions must give train and tuning a share.")

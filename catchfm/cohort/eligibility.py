@@ -15,6 +15,7 @@ class Rule(NamedTuple):
 _AGE = "year(t) - year(birth) + (31 * (month(t) - month(birth)) + day(t) - day(birth)) / 372"
 
 IN_A_SPLIT = Rule("In train, tuning or held_out", "split IN ('train', 'tuning', 'held_out')")
+HAS_A_RECORD = Rule("Has a record by t", "first_record <= t", "no record yet")
 
 FEATURES = """
     last_day, age, sex, visits::INTEGER AS visits, greatest(t - first_record, 0)::INTEGER AS history_days,
@@ -41,7 +42,7 @@ def eligibility(study: Study) -> list[Rule]:
     config = study.config
     assert config.outcome
     rules = [
-        Rule("Has a record by t", "first_record <= t", "no record yet"),
+        HAS_A_RECORD,
         Rule(f"Aged {config.min_age} or older", "age IS NULL OR age >= $min_age", f"under {config.min_age}"),
         Rule("Alive", "death IS NULL OR death > t", "died"),
     ]

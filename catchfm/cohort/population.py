@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from catchfm.cohort.eligibility import IN_A_SPLIT, Rule, attrition, eligibility, judge, labelled
+from catchfm.cohort.eligibility import HAS_A_RECORD, IN_A_SPLIT, Rule, attrition, eligibility, judge, labelled
 from catchfm.cohort.study import Study
 
 # With shifted dates, follow-up ends with the patient's own records or cover, and a death leaves nothing unseen.
@@ -28,7 +28,8 @@ _YEAR_ENDS = f"""
 
 def select_population(study: Study, table: str, *, with_train: bool) -> dict[str, Any]:
     """Create `table` and `in_gap` and return their part of the audit."""
-    rules = [Rule("A 31 December whose outcome window the data covers", "true"), IN_A_SPLIT, *eligibility(study)[1:]]
+    rules = [Rule("A 31 December whose outcome window the data covers", "true"), IN_A_SPLIT]
+    rules += [rule for rule in eligibility(study) if rule != HAS_A_RECORD]  # the years start at the first record
     if since := study.events.info.get("outcomes_from"):
         rules.append(Rule(f"No target code before {since}", "first_target IS NULL OR first_target >= $outcomes_from"))
     rules.append(Rule("Not diagnosed inside the gap", "diagnosed IS NULL OR diagnosed > gap_end"))

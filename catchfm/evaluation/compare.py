@@ -20,6 +20,7 @@ from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.summary import print_comparison
 from catchfm.evaluation.tables import write_csv
 from catchfm.metrics.tally import Tally
+from catchfm.settings import flat
 
 _KEYS = ["subject_id", "prediction_time", "boolean_value"]
 _BOUNDS = ("value", "low", "high")
@@ -97,7 +98,8 @@ def _read(folder: Path) -> _Run:
         raise UserError(f"{folder} is not a finished run, as it has no {missing}: give a run's `out` folder.") from None
     except (ValueError, KeyError, yaml.YAMLError):
         raise UserError(f"The results in {folder} are damaged: run it again.") from None
-    return _Run(folder, metrics, _flatten(config), rows.select(_KEYS), risks)
+    settings = {key: value for key, value in flat(config).items() if value != {}}
+    return _Run(folder, metrics, settings, rows.select(_KEYS), risks)
 
 
 def _require_same_cohort(first: _Run, other: _Run) -> None:
@@ -109,13 +111,6 @@ def _require_same_cohort(first: _Run, other: _Run) -> None:
         f"{first.folder} ({sizes[0]}) and {other.folder} ({sizes[1]}) were tested on different cohorts: "
         f"run both with the same {', '.join(causes) or 'data and cohort settings'}."
     )
-
-
-def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
-    return flat
 
 
 def _differing(settings: list[dict[str, Any]]) -> dict[str, list[Any]]:

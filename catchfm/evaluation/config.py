@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from catchfm.errors import UserError
+from catchfm.errors import UserError, require_at_least
 
 
 @dataclass
@@ -16,6 +16,4 @@ class EvaluationConfig:
         for key, share in {"specificity": self.specificity, "prevalence": self.prevalence}.items():
             if share is not None and not 0 < share < 1:
                 raise UserError(f"evaluation.{key} is {share}: give a share between 0 and 1 (1% is 0.01).")
-        for key, count in {"resamples": self.resamples, "min_count": self.min_count}.items():
-            if count < 0:
-                raise UserError(f"evaluation.{key} is {count}: give 0 or more.")
+        require_at_least(self, 0, "resamples", "min_count")

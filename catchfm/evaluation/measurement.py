@@ -85,11 +85,8 @@ def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str
 
 
 def _in_gap(evidence: Evidence) -> dict[str, int]:
-    rows = evidence.in_gap.filter(pc.equal(evidence.in_gap["split"], "held_out"))
-    return {
-        "rows": len(rows),
-        "flagged": int((evidence.calibration.risk(rows) >= evidence.calibration.threshold).sum()),
-    }
+    risk = evidence.calibration.risk(evidence.in_gap)
+    return {"rows": len(risk), "flagged": int((risk >= evidence.calibration.threshold).sum())}
 
 
 def _months_ahead(rows: pa.Table, found: np.ndarray) -> float | None:

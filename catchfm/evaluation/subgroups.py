@@ -59,20 +59,25 @@ def _patients_in(
 
 
 def _groups(rows: pa.Table, by_year: bool) -> dict[str, dict[str, np.ndarray]]:
-    age, sex = demographics_of(rows)
     visits, years = rows["visits"].to_numpy(), pc.year(rows["prediction_time"]).to_numpy()
     prior_cancer = rows["prior_cancer"].to_numpy()
     quartiles = np.unique(np.quantile(visits, [0.25, 0.5, 0.75], method="lower") + 1).tolist()
     return {
-        "Sex": {"Female": sex == 1, "Male": sex == 2, "Unknown": sex == 0},
-        "Age": bands(age, _AGE_BANDS) | {"Unknown": np.isnan(age)},
-        "Visits": bands(visits, quartiles),
+        **by_age_and_sex(*demographics_of(rows), _AGE_BANDS),
+        "Visits": _bands(visits, quartiles),
         "Earlier cancer": {"None": ~prior_cancer, "Any": prior_cancer},
         "Year": {str(year): years == year for year in np.unique(years) if by_year},
     }
 
 
-def bands(values: np.ndarray, starts: Collection[int]) -> dict[str, np.ndarray]:
+def by_age_and_sex(age: np.ndarray, sex: np.ndarray, age_bands: Collection[int]) -> dict[str, dict[str, np.ndarray]]:
+    return {
+        "Sex": {"Female": sex == 1, "Male": sex == 2, "Unknown": sex == 0},
+        "Age": _bands(age, age_bands) | {"Unknown": np.isnan(age)},
+    }
+
+
+def _bands(values: np.ndarray, starts: Collection[int]) -> dict[str, np.ndarray]:
     return {
         f"Under {min(starts)}": values < min(starts),
         **{f"{a} to {b - 1}" if b > a + 1 else str(a): (values >= a) & (values < b) for a, b in pairwise(starts)},

@@ -8,10 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from catchfm.evaluation.wording import MAIN, METRICS, SERIES, interval, number, percent
+from catchfm.evaluation.wording import MAIN, METRICS, SERIES, SIMULATED, interval, number, percent
 
 _SHORT = {name: METRICS[name][0] for name in MAIN} | {"auprc": "AUPRC"}
-_SIMULATED = "The data are simulated, so these figures are not clinical evidence."
 
 
 def print_summary(metrics: dict[str, Any], out: Path) -> None:
@@ -49,7 +48,7 @@ def print_comparison(estimates: dict[str, Any], differences: dict[str, Any], sim
             table.add_row("  difference", *cells)
     console = plain_console()
     console.print(table)
-    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals.", *[_SIMULATED] * simulated]
+    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals.", *[SIMULATED] * simulated]
     console.print("\n".join([*lines, f"Results: {out / 'compare.html'} and compare.csv"]), soft_wrap=True)
 
 
@@ -93,5 +92,5 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
     if metrics.get("weak_on_tuning"):
         notes.append("The model's output did not rise with risk on the tuning patients: do not rely on its ranking.")
     if metrics["simulated"]:
-        notes.append(_SIMULATED)
+        notes.append(SIMULATED)
     return notes

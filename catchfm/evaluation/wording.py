@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import floor, log10
 
 NOT_COMPUTABLE = "n/a"
+SIMULATED = "The data are simulated, so these figures are not clinical evidence."
 SERIES = {"held_out": "Model", "demographics": "Age, sex, visits", "ceiling": "True risk"}
 MAIN = ("auroc", "auprc", "sensitivity", "specificity", "ppv", "npv")
 

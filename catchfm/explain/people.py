@@ -11,14 +11,14 @@ import pyarrow.parquet as pq
 
 from catchfm import recipes
 from catchfm.cohort.config import SPLITS
-from catchfm.config import Config, Overrides, merge, parse_overrides
+from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.samples import Samples
 from catchfm.errors import UserError, unknown
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.preparation import Prepared, prepare
 from catchfm.run_folder import RunFolder
 from catchfm.screening import Screener, parse_as_of, require_only, scoring_config, with_log_odds
-from catchfm.settings import typed
+from catchfm.settings import merge, typed
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
 from catchfm.training.plugin import Plugin

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from catchfm.errors import require_at_least
 from catchfm.settings import typed_date
 from catchfm.sources.simulator.config import SimulatorConfig
 
@@ -32,6 +33,7 @@ class DataConfig:
     simulator: SimulatorConfig = field(default_factory=SimulatorConfig)
 
     def __post_init__(self) -> None:
+        require_at_least(self, 0.001, "memory_gb")
         for key in ("end", "outcomes_from"):
             if text := getattr(self, key):
                 setattr(self, key, typed_date(str(text), f"data.{key}").isoformat())

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from catchfm import recipes
-from catchfm.config import Config, flat, load_config, merge, parse_overrides
+from catchfm.config import Config, load_config, parse_overrides
 from catchfm.errors import UserError, require_at_least, require_one_of, unknown
 from catchfm.screening import require_only
-from catchfm.settings import typed
+from catchfm.settings import flat, merge, typed
 from catchfm.studies.wording import CHOOSABLE, QUANTITIES
 from catchfm.validation import TESTABLE
 
@@ -138,7 +138,8 @@ def _check_filter(name: str, value: Any) -> None:
     if name not in _FILTERS:
         raise unknown("column", name, _FILTERS)
     span = isinstance(value, list) and len(value) == 2 and all(isinstance(end, int | float | None) for end in value)
-    if not {"sex": value in ("F", "M"), "prior_cancer": isinstance(value, bool)}.get(name, span):
+    valid = {"age": span, "visits": span, "sex": value in ("F", "M"), "prior_cancer": isinstance(value, bool)}
+    if not valid[name]:
         raise UserError(f"To choose rows by {name}, give {_FILTERS[name]}, not {value}.")
 
 
@@ -149,7 +150,7 @@ def _levels(key: str, levels: Any) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _label(value: Any) -> str:
-    return " + ".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
+    return (" + ".join(map(str, value)) or "none") if isinstance(value, list) else str(value)
 
 
 def _chosen(levels: dict[str, Any], names: Any, key: str) -> dict[str, Any]:

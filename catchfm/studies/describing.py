@@ -17,7 +17,7 @@ from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.disclosure import is_small
 from catchfm.evaluation.floor import demographics_of
 from catchfm.evaluation.plotting import Chart
-from catchfm.evaluation.subgroups import bands
+from catchfm.evaluation.subgroups import by_age_and_sex
 from catchfm.evaluation.wording import NOT_COMPUTABLE
 from catchfm.preparation import Prepared, prepare
 from catchfm.sources.events import MODALITIES
@@ -54,11 +54,7 @@ class _Sheets:
         self, age: np.ndarray, sex: np.ndarray, kinds: list[np.ndarray], figures: Callable[[np.ndarray], list]
     ) -> Iterator[tuple[str, str, list | None]]:
         """Rows for everyone, by sex and by age. `kinds` are the people who are counted apart within a row."""
-        divisions = {
-            "": {"All": np.ones(len(age), bool)},
-            "Sex": {"Female": sex == 1, "Male": sex == 2, "Unknown": sex == 0},
-            "Age": bands(age, _AGE_BANDS) | {"Unknown": np.isnan(age)},
-        }
+        divisions = {"": {"All": np.ones(len(age), bool)}} | by_age_and_sex(age, sex, _AGE_BANDS)
         for division, groups in divisions.items():
             groups = {name: mask for name, mask in groups.items() if mask.any()}
             counts = np.array([[(mask & kind).sum() for kind in kinds] for mask in groups.values()])

@@ -12,19 +12,18 @@ import numpy as np
 
 from catchfm import pipeline, storage
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import Config, flat
+from catchfm.config import HOW_ONLY, Config
 from catchfm.errors import UserError
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.fitting import pretrains
+from catchfm.settings import flat, within
 from catchfm.studies.definition import Cell, Study
 from catchfm.studies.measuring import Outcome, tuning_value
 from catchfm.studies.wording import CHOOSABLE
-from catchfm.training.config import MECHANICAL, PretrainConfig, TrainConfig
+from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.gradient import Decoder
 from catchfm.training.registry import plugin_class
 from catchfm.validation import evaluate
-
-_WHERE = ("out", "trainer.", "data.cache", "data.memory_gb")
 
 
 @dataclass(frozen=True)
@@ -87,8 +86,7 @@ class Runner:
         return Plan(point, pretraining, self._placed(replace(config, pretrain=start, seed=config.seed + repeat)))
 
     def _placed(self, config: Config, suffix: str = "") -> Config:
-        keys = flat(asdict(config))
-        keys = {key: keys[key] for key in keys if not (f"{key}.".startswith(_WHERE) or key.endswith(MECHANICAL))}
+        keys = {key: value for key, value in flat(asdict(config)).items() if not within(key, ["out", *HOW_ONLY])}
         return replace(config, out=str(self.folder / f"{config.model['name']}{suffix}-{storage.digest(keys)[:10]}"))
 
 

@@ -10,6 +10,7 @@ import yaml
 from catchfm import storage
 from catchfm.config import Overrides, parse_overrides
 from catchfm.errors import Stopped, UserError
+from catchfm.evaluation.wording import SIMULATED
 from catchfm.progress import console
 from catchfm.sources.convert import load_events
 from catchfm.studies.definition import Cell, Study, cells, load_study
@@ -58,7 +59,7 @@ def run_study(
     output.write(folder, study, sources)
     output.print()
     if any(source["simulated"] for source in sources):
-        print("The data are simulated, so these figures are not clinical evidence.")
+        print(SIMULATED)
     print(f"Report:  {folder / 'study.html'}\nResults: {folder}")
     return folder
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from catchfm import recipes
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import Config, Overrides, flat, merge, overridden, parse_overrides
+from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError, unknown
 from catchfm.fitting import without
@@ -17,7 +17,7 @@ from catchfm.preparation import Prepared, prepare
 from catchfm.progress import progress
 from catchfm.run_folder import RunFolder
 from catchfm.screening import inherited_data, require_only
-from catchfm.settings import typed
+from catchfm.settings import flat, merge, typed
 from catchfm.training.gradient import Decoder, GradientPlugin
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
@@ -125,9 +125,8 @@ def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | N
     if rules := [key for key in named if key.startswith("cohort.") and key != "cohort.history_months"]:
         raise UserError(f"A benchmark's labels are a whole cohort, so {rules[0]} would do nothing: leave it out.")
     labels = as_meds_labels(benchmark / "labeled_patients.csv", config.cache)
-    return replace(
-        config, cohort=CohortConfig(labels=str(labels), history_months=config.cohort.history_months)
-    ), benchmark
+    cohort = CohortConfig(labels=str(labels), history_months=config.cohort.history_months)
+    return replace(config, cohort=cohort), benchmark
 
 
 def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> pa.Table:

@@ -13,7 +13,7 @@ from catchfm.evaluation.intervals import bootstrap, finite, number_patients
 from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.plotting import Chart, chart_of, new_axes, pen_for, styled
 from catchfm.evaluation.tables import write_csv
-from catchfm.evaluation.wording import METRICS
+from catchfm.evaluation.wording import METRICS, SIMULATED
 from catchfm.metrics.tally import Tally
 from catchfm.transfer.learners import METHODS
 from catchfm.transfer.shots import ALL, KS
@@ -71,14 +71,13 @@ def write_results(out: Path, rows: list[dict[str, Any]], facts: dict[str, Any]) 
     lines = [f"{'AUROC at k':<17}" + "".join(f"{_name(k):>6}" for k in ks)]
     for method, by_k in summary["auroc"].items():
         lines.append(f"{METHODS[method]:<17}" + "".join(f"{by_k[k]['mean']:>6.3f}" for k in ks))
-    notes = {
-        "Simulated data: this is no clinical evidence.": facts["simulated"],
-        f"{facts['left_out']:,} held-out patients were left out, as the weights were fitted on them.": facts[
-            "left_out"
-        ],
-        f"{facts['missing_keys']:,} keys of the shots file have no label, and were left out.": facts["missing_keys"],
-    }
-    return "\n".join([*lines, *(note for note, holds in notes.items() if holds), f"Results: {out}"])
+    if facts["simulated"]:
+        lines.append(SIMULATED)
+    if facts["left_out"]:
+        lines.append(f"{facts['left_out']:,} held-out patients were left out, as the weights were fitted on them.")
+    if facts["missing_keys"]:
+        lines.append(f"{facts['missing_keys']:,} keys of the shots file have no label, and were left out.")
+    return "\n".join([*lines, f"Results: {out}"])
 
 
 def _summary(rows: list[dict[str, Any]]) -> Summary:

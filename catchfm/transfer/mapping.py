@@ -4,6 +4,7 @@ import zlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from operator import itemgetter
 from pathlib import Path
 
 from catchfm.data.shards import Shards
@@ -56,7 +57,8 @@ class CodeMapping:
         targets.update(known)
         aliases = {}
         for code in sorted(foreign, key=lambda code: (-counts[code], code)):
-            offered = (target for target, grade in sorted(diagnosis_gems().targets(code), key=_grade) if grade < PART)
+            links = sorted(diagnosis_gems().targets(code), key=itemgetter(1))
+            offered = (target for target, grade in links if grade < PART)
             if target := diagnosis_gems().best(code, targets) or next(offered, None):
                 aliases[code] = target
                 targets[target] += counts[code]
@@ -69,7 +71,3 @@ def _other_revision(counts: Mapping[str, int]) -> str | None:
     if not ninth + tenth:
         return None
     return _TENTH if ninth >= _LEAST_NINTH_SHARE * (ninth + tenth) else _NINTH
-
-
-def _grade(link: tuple[str, int]) -> int:
-    return link[1]

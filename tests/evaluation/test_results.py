@@ -173,5 +173,5 @@ def test_figures_of_a_rare_cancer_are_not_printed_as_zero():
 
 @pytest.mark.parametrize("setting", [{"specificity": 99}, {"prevalence": 0}, {"resamples": -1}])
 def test_settings_out_of_range_are_refused(setting):
-    with pytest.raises(UserError, match=f"evaluation.{next(iter(setting))}"):
+    with pytest.raises(UserError, match=next(iter(setting))):
         EvaluationConfig(**setting)

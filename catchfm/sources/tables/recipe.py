@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from catchfm import recipes
-from catchfm.errors import UserError, unknown
+from catchfm.errors import UserError, require_one_of, unknown
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import MODALITIES
 
@@ -154,8 +154,8 @@ def _check(source: str, name: str, table: Table, recipe: Recipe) -> None:
     if not table.has_patients and (table.birth or table.death or table.sex or table.covered_from or table.split):
         raise UserError(f"{where} says something of patients, so it needs subject_id.")
     for codes in table.codes:
-        if codes.modality not in (None, *MODALITIES):
-            raise unknown("modality", str(codes.modality), MODALITIES)
+        if codes.modality is not None:
+            require_one_of(codes, modality=MODALITIES)
     joined = [(table.parent, table.key)] if table.parent else []
     for other, by in joined + [(lookup.table, lookup.by) for lookup in table.lookups.values()]:
         if other not in list(recipe.tables)[: list(recipe.tables).index(name)]:
