@@ -6,8 +6,9 @@ import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -43,9 +44,10 @@ def checksum(file: Path) -> int:
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there."""
+    """Delete a file or a folder, if it is there. A kill never leaves half a folder under its name."""
     if path.is_dir():
-        shutil.rmtree(path)
+        with _held(partial_path(path)) as partial:
+            path.rename(partial)
     else:
         path.unlink(missing_ok=True)
 
@@ -55,9 +57,75 @@ def partial_path(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
 
-def publish(path: Path) -> None:
-    """Flush the partial copy of `path` to disk and give it its real name."""
-    partial = partial_path(path)
+@contextmanager
+def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
+    """Yield a private file or folder to fill, which becomes `path` when the block ends without an error.
+
+    Writers of one path take turns.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(path.parent)
+    with _held(partial_path(path)) as partial:
+        if folder:
+            partial.mkdir(mode=0o700)
+        else:
+            partial.touch(mode=0o600)
+        yield partial
+        _publish(partial, path)
+
+
+@contextmanager
+def temporary(parent: Path) -> Iterator[Path]:
+    """Yield a private folder under `parent`. If this process is killed, the next one to write there deletes it."""
+    _sweep(parent)
+    with _held(partial_path(parent / token_hex(8))) as folder:
+        folder.mkdir(mode=0o700)
+        yield folder
+
+
+def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object]) -> Path:
+    """The folder that `build` fills for `key`. Concurrent callers wait for one build, and a damaged one is redone."""
+    path = cache / f"{stage}-{digest(key)}"
+    _sweep(cache)
+    if _is_whole(path):
+        return path
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with _held(partial_path(path)) as partial:
+        if not _is_whole(path):
+            _delete(path)
+            partial.mkdir(mode=0o700)
+            build(partial)
+            write_json(partial / _MANIFEST, _sizes(partial))
+            _publish(partial, path)
+    return path
+
+
+def write_json(path: Path, value: object) -> None:
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, allow_nan=False, default=str) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def _held(partial: Path, timeout: float = -1) -> Iterator[Path]:
+    """Keep other processes from this name, under which nothing lies before the block or after it."""
+    lock = partial.with_name(f"{partial.name}.lock")
+    with FileLock(lock, timeout, mode=0o600):
+        try:
+            _delete(partial)
+            yield partial
+        finally:
+            _delete(partial)
+            lock.unlink(missing_ok=True)
+
+
+def _sweep(folder: Path) -> None:
+    """Delete what killed processes were writing here. A live one still holds its lock, and is passed over."""
+    for lock in folder.glob(".*.partial.lock"):
+        with suppress(OSError), _held(lock.with_suffix(""), timeout=0):
+            pass
+
+
+def _publish(partial: Path, path: Path) -> None:
     for file in (partial, *partial.rglob("*")):
         if file.is_file():
             with file.open("r+b") as handle:
@@ -65,41 +133,11 @@ def publish(path: Path) -> None:
     partial.replace(path)
 
 
-@contextmanager
-def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
-    """Yield a private file or folder to fill, which becomes `path` when the block ends without an error."""
-    partial = partial_path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    remove(partial)
-    if folder:
-        partial.mkdir(mode=0o700)
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
     else:
-        partial.touch(mode=0o600)
-    try:
-        yield partial
-        publish(path)
-    finally:
-        remove(partial)
-
-
-def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills for `key`. Concurrent callers wait for one build, and a damaged one is redone."""
-    path = cache / f"{stage}-{digest(key)}"
-    if _is_whole(path):
-        return path
-    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with FileLock(cache / f".{path.name}.lock", mode=0o600):
-        if not _is_whole(path):
-            remove(path)
-            with atomic(path, folder=True) as partial:
-                build(partial)
-                write_json(partial / _MANIFEST, _sizes(partial))
-    return path
-
-
-def write_json(path: Path, value: object) -> None:
-    with atomic(path) as partial:
-        partial.write_text(json.dumps(value, indent=2, allow_nan=False, default=str) + "\n", encoding="utf-8")
+        path.unlink(missing_ok=True)
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -44,3 +44,26 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("ne")
         raise OSError("No space left on device")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_writers_of_one_file_take_turns(tmp_path):
+    def write(letter):
+        with storage.atomic(tmp_path / "file") as partial:
+            for _ in range(3):
+                with partial.open("a") as file:
+                    file.write(letter)
+                time.sleep(0.01)
+        return (tmp_path / "file").read_text()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(write, "abc")) <= {"aaa", "bbb", "ccc"}
+    assert [file.name for file in tmp_path.iterdir()] == ["file"]
+
+
+def test_leftovers_are_swept_but_not_live_work_or_other_programs_files(tmp_path):
+    for name in (".killed.partial", ".killed.partial.lock", ".theirs.partial"):
+        (tmp_path / name).touch()
+    with storage.temporary(tmp_path) as live:
+        storage.write_json(tmp_path / "file", 1)
+        assert live.stat().st_mode & 0o777 == 0o700
+    assert {file.name for file in tmp_path.iterdir()} == {"file", ".theirs.partial"}
