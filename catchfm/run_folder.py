@@ -31,6 +31,7 @@ _OUTPUTS = (
     "pretrained",
     "checkpoints",
 )
+_RESTORE = "Copy the run's folder again, or run with a new out."
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,14 @@ class RunFolder:
         return self.path / "metrics.json"
 
     def metrics(self) -> dict[str, Any]:
-        try:
-            return json.loads(self.metrics_file.read_bytes())
-        except ValueError:
-            raise UserError(f"{self.metrics_file} is damaged. Delete it, and run the command again.") from None
+        return _read_json(self.metrics_file, "Delete it, and run the command again.")
+
+    def settings(self) -> dict[str, Any]:
+        """What config.yaml holds. YAML that is cut short may still parse, but then lacks its last key."""
+        values = recipes.read("config", str(self.config_file))
+        if "seed" not in values:
+            raise UserError(f"{self.config_file} is damaged. {_RESTORE}")
+        return values
 
     @property
     def has_results(self) -> bool:
@@ -98,7 +103,7 @@ class RunFolder:
 
     def require_same_config(self, config: Config) -> None:
         if self.has_results:
-            before, now = flat(recipes.read("config", str(self.config_file))), flat(portable(config))
+            before, now = flat(self.settings()), flat(portable(config))
             for key in sorted(before.keys() & now.keys()):
                 if before[key] != now[key] and not within(key, _FREE):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")
@@ -106,7 +111,7 @@ class RunFolder:
     def begin(self, config: Config, data: str, cohort: Cohort | None) -> None:
         """Record the settings, the cohort and a digest of the data, or check that digest against the one recorded."""
         if self.has_results:
-            if json.loads(self._marker.read_bytes()).get("data") != data:
+            if _read_json(self._marker, _RESTORE).get("data") != data:
                 raise self._refusal("other records or another cohort")
         elif FIRST_RANK:
             storage.write_json(self._marker, {"data": data})
@@ -123,3 +128,10 @@ class RunFolder:
     def _refusal(self, difference: str) -> UserError:
         state = "a finished" if self.metrics_file.exists() else "an unfinished"
         return UserError(f"{self.path} holds {state} run with {difference}. Choose another out, or delete that folder.")
+
+
+def _read_json(file: Path, advice: str) -> dict[str, Any]:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError:
+        raise UserError(f"{file} is damaged. {advice}") from None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm import recipes, storage
+from catchfm import storage
 from catchfm.cohort.build import eligible
 from catchfm.cohort.config import CohortConfig
 from catchfm.config import Config, Overrides, flat, merge, parse_overrides, within
@@ -143,8 +143,8 @@ def require_only(given: dict[str, Any], command: str, *allowed: str) -> None:
 
 def inherited_data(run: Path, given: dict[str, Any]) -> dict[str, Any]:
     """The run's `data` keys that still hold: all for its own files, the format for another path, else the cache."""
-    file, named = RunFolder(run).config_file, flat(given)
-    own = recipes.read("config", str(file))["data"] if file.exists() else {}
+    folder, named = RunFolder(run), flat(given)
+    own = folder.settings()["data"] if folder.config_file.exists() else {}
     if "data.source" in named:
         return {key: own[key] for key in own.keys() & {"cache"}}
     if not own:

@@ -1,13 +1,12 @@
 """A trained model on another site, period or design, with no training."""
 
-import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from catchfm import recipes, storage
+from catchfm import storage
 from catchfm.assessment import assess
 from catchfm.config import Config, Overrides, flat, merge, overridden, parse_overrides
 from catchfm.data.fitted_on import FittedOn
@@ -18,7 +17,6 @@ from catchfm.progress import FIRST_RANK
 from catchfm.run_folder import RunFolder
 from catchfm.screening import Screener, inherited_data, require_only
 from catchfm.settings import typed
-from catchfm.training.saved import SavedModel
 
 TESTABLE = ("data", "cohort", "evaluation", "trainer", "vocabulary.code_map")
 # Another design leaves these alone: the window that the model reads, and the splits that keep its patients apart.
@@ -43,7 +41,7 @@ def evaluate(
     fitted_on = FittedOn.load(trained.fitted_on) if trained.fitted_on.exists() else None
     identity = storage.digest(screener.model.card["checksums"], asdict(screener.calibration), recalibrate)
     with folder.claimed():
-        if folder.metrics_file.exists() and _metrics(folder).get("evaluated", {}).get("identity") != identity:
+        if folder.metrics_file.exists() and folder.metrics().get("evaluated", {}).get("identity") != identity:
             raise UserError(f"{out} holds the results of another model or calibration. Choose another --out.")
         folder.require_same_config(config)
         data = prepare(config, screener.model.vocabulary)
@@ -51,7 +49,7 @@ def evaluate(
         data.cohort.require_cases()
         folder.begin(config, storage.digest(data.digest, identity), data.cohort)
         if folder.metrics_file.exists():
-            return _metrics(folder)
+            return folder.metrics()
 
         seen = _seen(data, fitted_on)
         require_unseen_cases(data, seen)
@@ -76,7 +74,7 @@ def _config(run: RunFolder, screener: Screener, given: dict[str, Any], out: Path
     require_only(given, "evaluate", *TESTABLE)
     named, card = flat(given), screener.model.card
     own: dict[str, Any] = {"cohort": asdict(screener.cohort), "model": {"name": card["plugin"], **card["config"]}}
-    own |= recipes.read("config", str(run.config_file)) if run.config_file.exists() else {}
+    own |= run.settings() if run.config_file.exists() else {}
     own |= {"data": inherited_data(run.path, given), "trainer": {}, "out": str(out)}
     own = merge(own, {"cohort": {"outcome": screener.cohort.outcome}, "vocabulary": {"code_map": None}})
     other_files = "data.source" in named or "data.path" in named
@@ -103,9 +101,4 @@ def _seen(data: Prepared, fitted_on: FittedOn | None) -> dict[str, pa.Array]:
 def _copy(screener: Screener, path: Path) -> None:
     storage.remove(path)
     with storage.atomic(path, folder=True) as partial:
-        shutil.copytree(screener.model.path, partial, dirs_exist_ok=True)
-        replace(screener, model=SavedModel(partial)).save()
-
-
-def _metrics(folder: RunFolder) -> dict[str, Any]:
-    return folder.metrics()
+        replace(screener, model=screener.model.copy(partial)).save()

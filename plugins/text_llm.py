@@ -135,6 +135,8 @@ class TextLLM(Decoder):
     def _language_model(self) -> Any:
         """Published weights are read only where they are the ones that training starts from."""
         kind, options = transformers.AutoModelForCausalLM, {"trust_remote_code": False, "dtype": torch.float32}
+        # A config.json could otherwise name a kernel on a hub, which is code.
+        options |= {"attn_implementation": None, "experts_implementation": None}
         shape = deepcopy(self._architecture)
         starts = self.phase and not self.phase.start_from and torch.get_default_device().type != "meta"
         with self._reading() as path:

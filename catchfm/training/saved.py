@@ -1,6 +1,7 @@
 """A model folder: all that scoring needs, as JSON, Parquet and the plugin's own files. Nothing in it is executed."""
 
 import json
+import shutil
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +46,7 @@ class SavedModel:
             card = json.loads((self.path / _CARD).read_bytes())
             if card["format"] > FORMAT:
                 raise UserError(f"{self.path} has model format {card['format']}. Upgrade catchfm to open it.")
-            whole = card["checksums"].items() <= _checksums(self.path).items()
+            whole = _VOCABULARY in card["checksums"] and card["checksums"].items() <= _checksums(self.path).items()
         except FileNotFoundError:
             raise UserError(f"{self.path} holds no model. Give the folder of a finished run.") from None
         except (ValueError, KeyError, TypeError):
@@ -71,8 +72,21 @@ class SavedModel:
                 raise UserError(f"The model of {self.path} is its training data, so it was not saved. Use another.")
             return _unsaved[key]
         model.features = self.card["features"]
-        model.load(self.path)
+        try:
+            model.load(self.path)
+        except UserError:
+            raise
+        except Exception as error:  # each library has its own for a file that it cannot read
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            raise UserError(f"The model in {self.path} cannot be loaded ({cause}). Train it again.") from error
         return model.eval()
+
+    def copy(self, folder: Path) -> "SavedModel":
+        """Only the files that the card vouches for: any other might be a link to a private one."""
+        for name in (_CARD, *self.card["checksums"]):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.path / name, folder / name)
+        return SavedModel(folder)
 
 
 def _checksums(folder: Path) -> dict[str, int]:
