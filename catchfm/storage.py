@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
+from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
@@ -103,6 +104,14 @@ def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object]
 def write_json(path: Path, value: object) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(value, indent=2, allow_nan=False, default=str) + "\n", encoding="utf-8")
+
+
+def write_array(path: Path, array: "np.ndarray") -> None:
+    """As .npy. Given a real file, numpy misses a failure to write its last few kilobytes."""
+    import numpy as np
+
+    with path.open("wb") as file:
+        np.save(SimpleNamespace(write=file.write), array)
 
 
 @contextmanager

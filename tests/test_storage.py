@@ -1,8 +1,10 @@
+import resource
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from catchfm import storage
@@ -44,6 +46,18 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         partial.write_text("ne")
         raise OSError("No space left on device")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"file": "old"}
+
+
+def test_an_array_that_does_not_fit_on_the_disk_is_an_error(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match="too large"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (200, before[1]))
+            storage.write_array(tmp_path / "array.npy", np.arange(50))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    storage.write_array(tmp_path / "array.npy", np.arange(50))
+    assert np.load(tmp_path / "array.npy").tolist() == list(range(50))
 
 
 def test_writers_of_one_file_take_turns(tmp_path):

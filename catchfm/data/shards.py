@@ -111,7 +111,7 @@ def _write(events: Events, folder: Path) -> None:
             parts.append(index)
             advance(len(days))
     index = np.concatenate(parts)
-    np.save(folder / "index.npy", index[np.argsort(index["subject_id"])])
+    storage.write_array(folder / "index.npy", index[np.argsort(index["subject_id"])])
     storage.write_json(folder / "checksum.json", checksum)
 
 
