@@ -1,7 +1,7 @@
 """Find people at high risk of cancer from their coded health records."""
 
-from catchfm.api import Run, load, run
+from catchfm.api import Run, compare, load, run
 from catchfm.errors import UserError
 
-__all__ = ["Run", "UserError", "load", "run"]
+__all__ = ["Run", "UserError", "compare", "load", "run"]
 __version__ = "0.1.0"

@@ -1,13 +1,17 @@
 """The commands, from Python. Each imports what it needs when it is called, so that `import catchfm` is instant."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from catchfm.errors import UserError
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from catchfm.config import Overrides
     from catchfm.ranking import Ranking
 
@@ -17,6 +21,9 @@ class Run:
     """A run folder, or its `model` folder alone. `settings` are the command line's keys, as {"data.path": ...}."""
 
     path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -55,19 +62,32 @@ class Run:
         return Run(folder)
 
 
-def run(config: str | Path | None = None, settings: "Overrides" = ()) -> Run:
+def run(config: str | Path | None = None, settings: "Overrides" = (), *, out: str | Path | None = None) -> Run:
     """Train and evaluate, as `catchfm run` does. `config` is a YAML file or a shipped config's name."""
     from catchfm import pipeline
-    from catchfm.config import load_config
+    from catchfm.config import load_config, parse_overrides
 
-    resolved = load_config(str(config) if config else None, settings)
+    given = parse_overrides(settings) | ({} if out is None else {"out": out})
+    resolved = load_config(str(config) if config else None, given)
     pipeline.run(resolved)
     return Run(Path(resolved.out).expanduser())
 
 
-def load(path: str | Path) -> Run:
+def load(path: str | PathLike[str]) -> Run:
     """A run folder, or its `model` folder alone."""
     folder = Path(path).expanduser()
     if not any((folder / name).exists() for name in ("metrics.json", "model", "model.json")):
         raise UserError(f"{folder} holds no model. Give the folder of a finished run.")
     return Run(folder)
+
+
+def compare(runs: Iterable[str | PathLike[str]], *, out: str | Path) -> "pa.Table":
+    """Put runs side by side, as `catchfm compare` does, and return what compare.csv holds."""
+    from pyarrow import csv
+
+    from catchfm.evaluation.compare import compare
+
+    folder = Path(out).expanduser()
+    compare([Path(run).expanduser() for run in runs], folder)
+    names_as_text = csv.ConvertOptions(column_types={"run": "string", "reference": "string"})
+    return csv.read_csv(folder / "compare.csv", convert_options=names_as_text)

@@ -3,43 +3,82 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
+from textwrap import fill
 from typing import Annotated, Any
 
 import typer
 
-from catchfm import load, tools
+from catchfm import __version__, api, tools
 from catchfm.errors import FULL_DISK, Stopped, UserError, is_full_disk
 
 
 def _new_app(**settings: Any) -> typer.Typer:
     # Typer's own tracebacks show local variables, which may hold patients' rows.
-    return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, **settings)
+    plain: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+    return typer.Typer(context_settings={"help_option_names": ["-h", "--help"]}, **plain, **settings)
 
 
-app = _new_app(help="Find people at high risk of cancer from their coded health records.", no_args_is_help=True)
+app = _new_app(no_args_is_help=True, epilog="To try it on simulated records: catchfm run --config demo")
 
 ConfigFile = Annotated[
-    str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a shipped config's name.")
+    str | None, typer.Option("--config", metavar="NAME", help="A config from `catchfm list`, or a YAML file.")
 ]
+OutFolder = Annotated[str | None, typer.Option("--out", metavar="DIR", help="The same as out=DIR.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as cohort.task=liver.")]
+DataOverrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as data.path=PATH.")]
 TrainedRun = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or its model folder.")]
 
+# \b keeps the lines as they are.
+_USUAL_KEYS = """\b
+The usual keys:
+  data.source=table data.path=FILE  Your records; by default, simulated ones.
+  data.columns.subject_id=NAME      Your name for it; also time and code.
+  data.system=ICD10CM               For bare codes; or ICD9CM, or ICD for both.
+  cohort.task=lung                  The outcome: see `catchfm list`.
+  cohort.gap_months=12              How long before the diagnosis to predict.
+"""
 
-@app.command()
+
+def with_out(overrides: list[str] | None, out: str | None) -> list[str]:
+    """For commands whose folder is a key of the config, so that --out works as it does in the others."""
+    return [*(overrides or ()), *([] if out is None else [f"out={out}"])]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"catchfm {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Find people at high risk of cancer from their coded health records."""
+
+
+@app.command(epilog=_USUAL_KEYS)
 def run(
     overrides: Overrides = None,
     config: ConfigFile = None,
+    out: OutFolder = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print weights, FLOPs, steps and memory, and stop.")
     ] = False,
 ) -> None:
-    """Train a model, evaluate it and write the report. The same command resumes a stopped run."""
+    """Train a model, evaluate it and write the report.
+
+    The same command resumes a stopped run.
+    """
     from catchfm.config import load_config
 
-    settings = load_config(config, overrides or ())
+    settings = load_config(config, with_out(overrides, out))
     if dry_run:
         from catchfm.planning import print_plan
 
@@ -55,27 +94,34 @@ def run(
 
 
 @app.command()
-def convert(overrides: Overrides = None, config: ConfigFile = None) -> None:
-    """Write a source's events as a MEDS dataset: data.source=S data.path=P out=DIR."""
+def convert(overrides: DataOverrides = None, config: ConfigFile = None, out: OutFolder = None) -> None:
+    """Write a source's events as a MEDS dataset.
+
+    Give data.source=NAME data.path=PATH out=DIR.
+    """
     from catchfm.config import load_config, parse_overrides
     from catchfm.sources import convert
     from catchfm.sources.account import print_account
 
-    if "out" not in parse_overrides(overrides or ()):
+    overrides = with_out(overrides, out)
+    if "out" not in parse_overrides(overrides):
         raise UserError("convert needs out=DIR, the folder to write the dataset to.")
-    settings = load_config(config, overrides or (), with_model=False)
+    settings = load_config(config, overrides, with_model=False)
     print_account(convert.convert(settings.data, Path(settings.out).expanduser()))
     print(f"Results: {settings.out}")
 
 
-@app.command()
-def prepare(overrides: Overrides = None, config: ConfigFile = None) -> None:
-    """Build the cohort and the shards, and write out/cohort.parquet. Later runs find them in data.cache."""
+@app.command(epilog=_USUAL_KEYS)
+def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFolder = None) -> None:
+    """Check the records and count the cases, with no training.
+
+    It builds the cohort and the shards, which later runs find in data.cache, and writes out/cohort.parquet.
+    """
     from catchfm import preparation
     from catchfm.config import load_config
     from catchfm.run_folder import RunFolder
 
-    settings = load_config(config, overrides or (), with_model=False)
+    settings = load_config(config, with_out(overrides, out), with_model=False)
     folder = RunFolder(Path(settings.out).expanduser())
     with folder.claimed():
         if folder.has_results:
@@ -91,17 +137,20 @@ def score(
     run: TrainedRun,
     as_of: Annotated[str, typer.Option(metavar="DATE", help="As 2013-12-31, or `last` for each person's last visit.")],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The ranked list.")],
-    overrides: Overrides = None,
+    overrides: DataOverrides = None,
     threshold: Annotated[float | None, typer.Option(metavar="RISK", help="Flag from this risk up, as 0.02.")] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Flag the N people at highest risk.")] = None,
     reasons: Annotated[int, typer.Option(metavar="N", help="Give N reasons for each flagged person.")] = 0,
 ) -> None:
-    """Rank people who have no label. With no data.source, they come from the run's own source."""
+    """Rank people by their risk on a given day.
+
+    They need no label. With no data.source or data.path, they come from the run's own records.
+    """
     from catchfm.progress import FIRST_RANK
     from catchfm.ranking import require_replaceable
 
     require_replaceable(out.expanduser())
-    ranking = load(run).score(as_of, overrides or (), threshold=threshold, top=top, reasons=reasons)
+    ranking = api.load(run).score(as_of, overrides or (), threshold=threshold, top=top, reasons=reasons)
     if FIRST_RANK:
         ranking.write(out)
         print(f"{ranking.summary()}\nResults: {out}")
@@ -119,11 +168,14 @@ def evaluate(
         bool, typer.Option("--new-patients", help="For a model folder alone: it was fitted on none of these people.")
     ] = False,
 ) -> None:
-    """Test a trained model on another site, period or design, without the people whom it was fitted on."""
+    """Test a trained model on another site, period or design.
+
+    The people whom it was fitted on are left out.
+    """
     from catchfm.evaluation.summary import print_summary
     from catchfm.progress import FIRST_RANK
 
-    result = load(run).evaluate(overrides or (), out=out, recalibrate=recalibrate, new_patients=new_patients)
+    result = api.load(run).evaluate(overrides or (), out=out, recalibrate=recalibrate, new_patients=new_patients)
     if FIRST_RANK:
         print_summary(result.metrics, result.path)
 
@@ -133,29 +185,36 @@ def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Finished runs on one cohort.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for compare.html and compare.csv.")],
 ) -> None:
-    """Put runs side by side, with paired intervals for their differences."""
-    from catchfm.evaluation.compare import compare
+    """Put runs side by side.
 
-    compare(runs, out)
+    Differences are from the first run, with paired intervals.
+    """
+    api.compare(runs, out=out)
 
 
 @app.command("list")
 def list_names() -> None:
-    """Show the models, sources, tasks, designs, configs and studies."""
+    """Name the configs, sources, tasks and the like."""
     from catchfm.recipes import shipped
     from catchfm.training.registry import plugin_modules
 
     names: dict[str, Any] = {"models": plugin_modules(), "sources": shipped("source"), "tasks": shipped("task")}
     names |= {"designs": shipped("design"), "configs": shipped("config"), "studies": shipped("study")}
     for kind, found in names.items():
-        print(f"{kind + ':':<9}{', '.join(sorted(found))}")
+        print(fill(", ".join(sorted(found)), 80, initial_indent=f"{kind + ':':<9}", subsequent_indent=" " * 9))
+
+
+@cache
+def app_with_tools() -> typer.Typer:
+    """Each module of tools/ is a command too. They import this module, so they join it only now."""
+    for module in iter_modules(tools.__path__):
+        app.command(module.name)(import_module(f"{tools.__name__}.{module.name}").command)
+    return app
 
 
 def main() -> None:
-    """`catchfm` and `lightning`. Each module of tools/ is a command too."""
-    for module in iter_modules(tools.__path__):
-        app.command(module.name)(import_module(f"{tools.__name__}.{module.name}").command)
-    _run(app)
+    """`catchfm` and `lightning`."""
+    _run(app_with_tools())
 
 
 def run_tool(command: Callable[..., None]) -> None:

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from datetime import date, datetime
@@ -8,7 +9,7 @@ from typer.testing import CliRunner
 import catchfm
 from catchfm.cli import app
 from catchfm.config import load_config
-from tests.small_runs import trained
+from tests.small_runs import small_settings, trained
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,19 @@ def test_a_finished_run_is_only_read(run):
     written = (run.path / "model" / "model.json").stat().st_mtime_ns
     assert catchfm.run(run.path / "config.yaml").metrics == catchfm.load(str(run.path)).metrics == run.metrics
     assert (run.path / "model" / "model.json").stat().st_mtime_ns == written
+
+
+def test_a_comparison_is_a_table_of_differences_from_the_first_run(run, tmp_path):
+    first = shutil.copytree(run.path, tmp_path / "007")
+    floor = catchfm.run("demographics", small_settings(run.path.parent), out=tmp_path / "008")
+    assert catchfm.load(floor) == catchfm.Run(tmp_path / "008")
+    lines = catchfm.compare([str(first), floor], out=tmp_path / "both").to_pylist()
+    aurocs = [each.metrics["held_out"]["auroc"]["value"] for each in (run, floor)]
+    assert [(line["run"], line["value"], line["difference"]) for line in lines if line["metric"] == "auroc"] == [
+        ("007", pytest.approx(aurocs[0]), None),
+        ("008", pytest.approx(aurocs[1]), pytest.approx(aurocs[1] - aurocs[0])),
+    ]
+    assert (tmp_path / "both" / "compare.html").exists()
 
 
 def test_a_folder_with_no_model_is_refused(tmp_path):

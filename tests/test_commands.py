@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
+from typer.testing import CliRunner
 
+from catchfm import __version__
+from catchfm.cli import app_with_tools
 from catchfm.errors import FULL_DISK
 
 SMALL = "data.patients=600", "data.simulator.incidence_scale=4", "data.simulator.visit_rate=0.3"
@@ -28,6 +31,20 @@ def test_help_and_list_load_nothing_heavy(tmp_path):
         done, modules = command(tmp_path, argument)
         assert expected in done.stdout
         assert not modules & {"torch", "duckdb", "pyarrow", "numpy"}
+
+
+def test_help_cuts_no_summary_short_and_the_version_is_told():
+    listing = CliRunner().invoke(app_with_tools(), ["-h"]).stdout.partition("Commands:")[2]
+    assert "sparse_features" in listing
+    assert "..." not in listing
+    assert CliRunner().invoke(app_with_tools(), ["--version"]).stdout == f"catchfm {__version__}\n"
+
+
+def test_out_may_be_an_option_as_well_as_a_key(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, written in {"convert": "metadata/codes.parquet", "prepare": "cohort.parquet"}.items():
+        CliRunner().invoke(app_with_tools(), [name, *SMALL, "--out", name], catch_exceptions=False)
+        assert (tmp_path / name / written).exists()
 
 
 def test_a_mistake_gets_one_sentence(tmp_path):

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from catchfm.cli import Overrides, TrainedRun, run_tool
+from catchfm.cli import DataOverrides, TrainedRun, run_tool
 
 
 def command(
     run: TrainedRun,
-    overrides: Overrides = None,
+    overrides: DataOverrides = None,
     *,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the table and the page. [default: RUN]")] = None,
     as_of: Annotated[
@@ -28,7 +28,10 @@ def command(
         ),
     ] = None,
 ) -> None:
-    """Rank the codes that drive a model's scores, or show the visits behind one person's risk."""
+    """Rank the codes that drive a model's scores.
+
+    With --person, show the visits behind one person's risk.
+    """
     from catchfm.explain.people import ExplainedRun
     from catchfm.explain.person import write_person
     from catchfm.explain.population import write_population

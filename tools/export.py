@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from catchfm.cli import Overrides, TrainedRun, run_tool
+from catchfm.cli import DataOverrides, TrainedRun, run_tool
 from catchfm.errors import UserError
 
 
 def command(
     run: TrainedRun,
-    overrides: Overrides = None,
+    overrides: DataOverrides = None,
     *,
     embeddings: Annotated[Path | None, typer.Option(metavar="FILE.parquet", help="Write patient embeddings.")] = None,
     hugging_face: Annotated[Path | None, typer.Option(metavar="DIR", help="Write GPTNeoX checkpoints.")] = None,
@@ -20,7 +20,7 @@ def command(
         str | None, typer.Option(metavar="DATE", help="Embed everyone whom `score` would rank, and not a split.")
     ] = None,
 ) -> None:
-    """Write patient embeddings as Parquet, or the decoder as a Hugging Face checkpoint."""
+    """Write patient embeddings or a Hugging Face checkpoint."""
     if not embeddings and not hugging_face:
         raise UserError("Give --embeddings FILE.parquet, --hugging-face DIR or both.")
 

@@ -1,4 +1,4 @@
-"""Measure how well a run's weights learn a task from a few labels."""
+"""Few-shot transfer of a run's weights."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,7 +25,10 @@ def command(
         typer.Option(metavar="DIR", help="With labeled_patients.csv. For ehrshot, benchmark/new_pancan by default."),
     ] = None,
 ) -> None:
-    """Run EHRSHOT's k-shot protocol on a cohort, with the run's weights and with count baselines."""
+    """Measure how well a run learns a task from a few labels.
+
+    This is EHRSHOT's k-shot protocol, with the run's weights and with count baselines.
+    """
     try:
         ks = [int(each) for each in k.lower().replace("all", "-1").split(",")]
     except ValueError:

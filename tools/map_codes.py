@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from catchfm.cli import Overrides, TrainedRun, run_tool
+from catchfm.cli import DataOverrides, TrainedRun, run_tool
 
 
 def command(
     run: TrainedRun,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for code_map.csv and code_map.html.")],
-    overrides: Overrides = None,
+    overrides: DataOverrides = None,
     crosswalk: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="A GEM text file, or a table with two columns named after coding systems."),
@@ -30,7 +30,10 @@ def command(
         float | None, typer.Option(metavar="COSINE", help="For a match by description: 0.7, or 0.85 with --encoder.")
     ] = None,
 ) -> None:
-    """Propose a code of the model for each code of data.source, as a CSV to review and give as vocabulary.code_map."""
+    """Propose a map from another site's codes to a model's.
+
+    It writes a CSV to review, and then to give as vocabulary.code_map.
+    """
     from catchfm.transfer.proposal import map_codes
 
     print(

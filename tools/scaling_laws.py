@@ -17,22 +17,24 @@ class Stage(StrEnum):
 
 
 def command(
-    flops: Annotated[list[float], Option(min=1, help="A compute budget. Give two or more.")],
+    flops: Annotated[list[float], Option(metavar="N", min=1, help="A compute budget. Give two or more.")],
     out: Annotated[Path, Option(metavar="DIR", help="The folder for the runs and the results.")],
     overrides: Overrides = None,
-    config: Annotated[str, Option(metavar="FILE", help="The config that the sizes change.")] = "fm_paper",
+    config: Annotated[str, Option(metavar="NAME", help="The config that the sizes change.")] = "fm_paper",
     size: Annotated[
-        list[str] | None, Option(help="A config, or KEY=VALUE,KEY=VALUE. By default, those based on --config.")
+        list[str] | None,
+        Option(metavar="NAME", help="A config, or KEY=VALUE,KEY=VALUE. By default, those based on --config."),
     ] = None,
     stage: Annotated[Stage, Option(help="plan writes jobs.txt; run also trains and fits; fit only fits.")] = Stage.run,
-    budget: Annotated[float | None, Option(min=1, help="Recommend a size for this many FLOPs.")] = None,
-    corpus_tokens: Annotated[float | None, Option(min=1, help="The tokens that there are for that budget.")] = None,
+    budget: Annotated[float | None, Option(metavar="N", min=1, help="Recommend a size for this many FLOPs.")] = None,
+    corpus_tokens: Annotated[float | None, Option(metavar="N", min=1, help="The tokens there are for it.")] = None,
 ) -> None:
-    """Find how the best size and the best number of tokens grow with compute."""
+    """Find how the best size and tokens grow with compute."""
     from catchfm import pipeline, storage
     from catchfm.progress import FIRST_RANK, console
     from catchfm.scaling import results, sweep
 
+    out = out.expanduser()
     sizes = sweep.measure_sizes(config, size or sweep.shipped_sizes(config), overrides or ())
     if not (jobs := sweep.plan(sizes, flops, out)):
         raise UserError(

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from catchfm.cli import Overrides, run_tool
+from catchfm.cli import DataOverrides, run_tool
 
 
 def command(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A finished run of a neural network.")],
-    overrides: Overrides = None,
+    overrides: DataOverrides = None,
     *,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="For the tables and the page. [default: RUN]")] = None,
     k: Annotated[int, typer.Option(metavar="N", help="Active features in the autoencoder that is explained.")] = 16,
@@ -19,14 +19,15 @@ def command(
     rows: Annotated[int, typer.Option(metavar="N", help="The most training and held-out samples, each.")] = 5000,
     explained: Annotated[int, typer.Option(metavar="N", help="Features to describe.")] = 8,
 ) -> None:
-    """Fit TopK sparse autoencoders on patient embeddings, and describe the features that mark cases."""
+    """Describe the features of a network that mark cases.
+
+    They come from TopK sparse autoencoders, fitted on patient embeddings.
+    """
     from catchfm.explain.people import ExplainedRun
     from catchfm.explain.sparse_features import SparseSettings, write_sparse_features
 
-    settings, finished = (
-        SparseSettings(k, features, steps, rows, explained),
-        ExplainedRun(run.expanduser(), overrides or ()),
-    )
+    settings = SparseSettings(k, features, steps, rows, explained)
+    finished = ExplainedRun(run.expanduser(), overrides or ())
     out = finished.results_folder(out)
     sweep, _ = write_sparse_features(finished, out, settings)
     row = next(row for row in sweep.to_pylist() if row["k"] == k)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catchfm.cli import ConfigFile, run_tool
+from catchfm.cli import ConfigFile, OutFolder, run_tool, with_out
 from catchfm.errors import UserError
 
 
@@ -14,6 +14,7 @@ def command(
         typer.Argument(metavar="[STUDY] [KEY=VALUE]...", help="A study's file or name, and keys for all its runs."),
     ] = None,
     config: ConfigFile = None,
+    out: OutFolder = None,
     folds: Annotated[int | None, typer.Option(metavar="K", help="Stratified cross-validation by patient.")] = None,
     seeds: Annotated[int | None, typer.Option(metavar="N", help="Repeat training with N seeds.")] = None,
     vary: Annotated[list[str] | None, typer.Option(metavar="KEY=[A,B]", help="A line for each value.")] = None,
@@ -22,15 +23,19 @@ def command(
     small: Annotated[bool, typer.Option("--small", help="Tiny models on simulated records, on a CPU.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print a command for each missing run.")] = False,
 ) -> None:
-    """Run a protocol or one of the papers' studies, and write its table. The same command resumes it."""
-    from catchfm.config import flat, parse_overrides
+    """Cross-validate, search, or run a study of the papers.
+
+    It writes one table of all the runs. The same command resumes it.
+    """
+    from catchfm.config import parse_overrides
+    from catchfm.settings import flat
     from catchfm.studies.study import run_study
 
     overrides = list(arguments or ())
     name = overrides.pop(0) if overrides and "=" not in overrides[0] else None
     if not (name or config or overrides or vary):
         raise UserError("Name a study, or a model with --config. `catchfm list` shows both.")
-    given = parse_overrides(overrides) | ({"config": config} if config else {})
+    given = parse_overrides(with_out(overrides, out)) | ({"config": config} if config else {})
     given |= {"grid": flat(parse_overrides(grid, as_yaml=True))} if grid else {}
     varied = {key: values for item in vary or () for key, values in flat(parse_overrides([item], as_yaml=True)).items()}
     options = {"folds": folds, "seeds": seeds, "choose_by": choose_by, "vary": varied or None}
