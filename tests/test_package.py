@@ -1,8 +1,12 @@
 import ast
+import configparser
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -15,11 +19,21 @@ def sources(folder):
     return [file for file in folder.rglob("*") if file.is_file() and "__pycache__" not in file.parts]
 
 
-def imports(file):
+def modules():
+    """Each source file, by the name under which it installs."""
+    files = (file for name in ("catchfm", *OUTER) for file in (ROOT / name).rglob("*.py"))
+    dotted = {".".join(file.relative_to(ROOT).with_suffix("").parts): file for file in files}
+    return {f"catchfm.{name.removeprefix('catchfm.')}".removesuffix(".__init__"): file for name, file in dotted.items()}
+
+
+def imported(file):
     nodes = list(ast.walk(ast.parse(file.read_text())))
     named = [f"{node.module}.{name.name}" for node in nodes if isinstance(node, ast.ImportFrom) for name in node.names]
-    named += [name.name for node in nodes if isinstance(node, ast.Import) for name in node.names]
-    return {name.split(".")[1] for name in named if name.startswith("catchfm.")}
+    return named + [name.name for node in nodes if isinstance(node, ast.Import) for name in node.names]
+
+
+def imports(file):
+    return {name.split(".")[1] for name in imported(file) if name.startswith("catchfm.")}
 
 
 def test_the_wheel_holds_every_source_file_under_one_name(tmp_path):
@@ -42,3 +56,25 @@ def test_imports_run_one_way_and_the_core_names_no_plugin():
         for file in (ROOT / "catchfm" / stage).rglob("*.py"):
             assert imports(file) <= {*shared, *STAGES[: position + 1]}, file
     assert [file for file in (ROOT / "catchfm").rglob("*.py") if "plugins" in imports(file)] == []
+
+
+def test_no_module_imports_itself_through_others():
+    files = modules()
+    graph = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imported(file)} - {"catchfm"}
+        for module, file in files.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())
+    assert order.index("catchfm.pipeline") < order.index("catchfm.api") < order.index("catchfm.cli")
+
+
+def test_every_imported_library_is_declared():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    extras = [lines for name, lines in setup["options.extras_require"].items() if name != "dev"]
+    declared = set(re.findall(r"^[\w-]+", "\n".join([setup["options"]["install_requires"], *extras]), re.MULTILINE))
+    providers = packages_distributions() | {"faiss": ["faiss-cpu"], "tokenizers": ["transformers"]}
+    for module, file in modules().items():
+        own = {"catchfm", *sys.stdlib_module_names, *["pytest"] * module.startswith("catchfm.testing")}
+        for library in {name.split(".")[0] for name in imported(file)} - own:
+            assert declared & {name.lower().replace("_", "-") for name in providers.get(library, [library])}, module
