@@ -13,6 +13,7 @@ from catchfm import storage
 from catchfm.cohort.build import resolved
 from catchfm.data.samples import Samples
 from catchfm.drift import Profile
+from catchfm.errors import UserError
 from catchfm.evaluation.calibration import Calibration, probability
 from catchfm.evaluation.results import Evidence, write_results
 from catchfm.fitting import without
@@ -108,7 +109,10 @@ def has_scores(folder: Path) -> bool:
 
 def read_scores(folder: Path, part: str) -> pa.Table:
     with (folder / _SCORES).open("rb") as file:
-        return pq.ParquetFile(file).read().filter(pc.field("part") == part)
+        try:
+            return pq.ParquetFile(file).read().filter(pc.field("part") == part)
+        except pa.ArrowInvalid:
+            raise UserError(f"{file.name} is damaged. Delete it and any metrics.json there, and run again.") from None
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

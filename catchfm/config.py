@@ -123,10 +123,13 @@ def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str,
         return _spelt(merge(*(nested(str(key), _plain(value)) for key, value in overrides.items())))
     text_keys = {key for key, kind in key_types(Config).items() if kind in (str, str | None)}
     layers = []
-    for override in overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         if not key or not equals:
-            raise UserError(f"'{override}' is not of the form KEY=VALUE.")
+            raise UserError(
+                f"'{override}' is not of the form KEY=VALUE: quote a value that has spaces, "
+                "and put --config before a config's name."
+            )
         as_typed = key.lower() in text_keys and text != "null" and not as_yaml
         value = text if as_typed else _from_yaml(key, text)
         layers.append(nested(key, value))

@@ -187,8 +187,7 @@ def _start(config: Config) -> SavedModel | None:
     """The pretrained weights of the run that pretrain.start_from names, or the model folder that it names."""
     if not config.pretrain.start_from:
         return None
-    run = RunFolder(Path(config.pretrain.start_from).expanduser())
-    return SavedModel(next((path for path in (run.pretrained, run.model) if path.is_dir()), run.path))
+    return SavedModel(RunFolder(Path(config.pretrain.start_from).expanduser()).earliest_model)
 
 
 def _pretraining_summary(model: SavedModel, tokens_per_step: int) -> dict[str, Any]:

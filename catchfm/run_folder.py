@@ -13,9 +13,10 @@ from omegaconf import OmegaConf
 
 from catchfm import recipes, storage
 from catchfm.cohort.cohort import Cohort
-from catchfm.config import HOW_ONLY, Config, flat, portable, within
+from catchfm.config import HOW_ONLY, Config, portable
 from catchfm.errors import UserError
 from catchfm.progress import FIRST_RANK
+from catchfm.settings import flat, within
 
 # Keys that a resumed run may change. Input files are compared by what they give, wherever they now lie.
 _FREE = [*HOW_ONLY, "out", "data.path", "data.atc_table", "cohort.labels", "vocabulary.code_map"]
@@ -46,6 +47,16 @@ class RunFolder:
     def pretrained(self) -> Path:
         """The weights before fine-tuning. A run that only pretrains has them in `model`."""
         return self.path / "pretrained"
+
+    @property
+    def final_model(self) -> Path:
+        """The run's model, or this folder itself where a model folder was given in place of its run."""
+        return self.model if self.model.is_dir() else self.path
+
+    @property
+    def earliest_model(self) -> Path:
+        """The same, but the pretrained weights where the run has them."""
+        return self.pretrained if self.pretrained.is_dir() else self.final_model
 
     @property
     def checkpoints(self) -> Path:

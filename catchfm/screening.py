@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from catchfm import storage
 from catchfm.cohort.build import eligible
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import Config, Overrides, flat, merge, parse_overrides, within
+from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.samples import Samples
 from catchfm.drift import Profile
 from catchfm.errors import UserError
@@ -22,7 +22,7 @@ from catchfm.evaluation.wording import percent
 from catchfm.preparation import mapped_shards
 from catchfm.ranking import COLUMNS, Ranking
 from catchfm.run_folder import RunFolder
-from catchfm.settings import typed, typed_date
+from catchfm.settings import flat, merge, typed, typed_date, within
 from catchfm.sources.convert import load_events
 from catchfm.training.plugin import Plugin
 from catchfm.training.saved import SavedModel
@@ -71,7 +71,7 @@ class Screener:
     @classmethod
     def load(cls, path: Path) -> Self:
         """From a run folder, or from its `model` folder alone."""
-        model = SavedModel(folder if (folder := RunFolder(path).model).is_dir() else path)
+        model = SavedModel(RunFolder(path).final_model)
         assert model.card
         try:
             rules = json.loads((model.path / _RULES).read_bytes())

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from catchfm import storage
 from catchfm.assessment import assess
-from catchfm.config import Config, Overrides, flat, merge, overridden, parse_overrides
+from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError
 from catchfm.fitting import require_unseen_cases
@@ -16,7 +16,7 @@ from catchfm.preparation import Prepared, prepare
 from catchfm.progress import FIRST_RANK
 from catchfm.run_folder import RunFolder
 from catchfm.screening import Screener, inherited_data, require_only
-from catchfm.settings import typed
+from catchfm.settings import flat, merge, typed
 
 TESTABLE = ("data", "cohort", "evaluation", "trainer", "vocabulary.code_map")
 # Another design leaves these alone: the window that the model reads, and the splits that keep its patients apart.

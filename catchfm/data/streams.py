@@ -107,7 +107,9 @@ def _spans(start: int, stop: int, period: int) -> list[tuple[int, int, int]]:
 
 def _record_lengths(records: Samples, view: RecordView) -> np.ndarray:
     def measure(folder: Path) -> None:
-        np.save(folder / "lengths.npy", np.concatenate([view.whole(batch).lengths for batch in records.batches()]))
+        storage.write_array(
+            folder / "lengths.npy", np.concatenate([view.whole(batch).lengths for batch in records.batches()])
+        )
 
     key = records.key, repr(view), storage.code_digest(Path(__file__).parent)
     return np.load(storage.cached(records.shards.path.parent, "lengths", key, measure) / "lengths.npy")

@@ -157,7 +157,7 @@ def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None)
         for batch in batches_of(shards.index["events"][patients]):
             days, numbers = shards.read(patients[batch]).T
             counts += np.bincount(numbers[days <= day_number(until)], minlength=len(counts))
-        np.save(folder / "counts.npy", counts)
+        storage.write_array(folder / "counts.npy", counts)
 
     key = shards.path.name, storage.array_digest(patients), until
     return np.load(storage.cached(shards.path.parent, "counts", key, count) / "counts.npy")

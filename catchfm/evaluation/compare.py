@@ -97,7 +97,7 @@ def _read(folder: Path) -> _Run:
         missing = Path(error.filename).name
         raise UserError(f"{folder} is not a finished run, as it has no {missing}: give a run's `out` folder.") from None
     except (ValueError, KeyError, yaml.YAMLError):
-        raise UserError(f"The results in {folder} are damaged: run it again.") from None
+        raise UserError(f"The results in {folder} are damaged: delete its metrics.json, and run it again.") from None
     settings = {key: value for key, value in flat(config).items() if value != {}}
     return _Run(folder, metrics, settings, rows.select(_KEYS), risks)
 

@@ -58,7 +58,7 @@ class ExplainedRun:
 
     @cached_property
     def saved(self) -> SavedModel:
-        return SavedModel(folder if (folder := RunFolder(self.path).model).is_dir() else self.path)
+        return SavedModel(RunFolder(self.path).final_model)
 
     @cached_property
     def model(self) -> Plugin:

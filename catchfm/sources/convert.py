@@ -38,10 +38,13 @@ def convert(data: DataConfig, out: Path) -> Events:
 def load_events(data: DataConfig) -> Events:
     """The source's events from the cache, converted first if the inputs, the settings or this code have changed."""
     files, simulated = _inputs(data), _source(data) == "simulated"
-    ignored = {"cache", "end", "memory_gb", "path"} | (set() if simulated else _SIMULATOR_SETTINGS)
+    # Files count by what they hold or where they lie, so that a run's config.yaml, whose paths are absolute, hits too.
+    unspelt = {"path", "source", "atc_table"}
+    ignored = {"cache", "end", "memory_gb", *unspelt} | (set() if simulated else _SIMULATOR_SETTINGS)
     watched = [*files, Path(data.atc_table).expanduser()] if data.atc_table else files
     key = (
         {name: repr(value) for name, value in asdict(data).items() if name not in ignored},
+        (Path(data.source).stem, bool(data.atc_table)),
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
         [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in watched if file.exists()],
         [file.relative_to(Path(data.path or "").expanduser()) for file in files],  # a link's own name picks its table

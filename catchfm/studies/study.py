@@ -42,7 +42,7 @@ def run_study(
     lines, runner = cells(study, given, stand_in), Runner(study, root / "runs")
     changed = given or options or small or (name and Path(name).suffix)
     folder = root / f"{Path(name or 'study').stem}{f'-{storage.digest(asdict(study), given)[:6]}' if changed else ''}"
-    if folder.is_dir() and any(folder.iterdir()) and not (folder / "study.yaml").exists():
+    if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / "study.yaml").exists():
         raise UserError(f"{folder} holds files that no study wrote. Choose another out.")
     if not dry_run:
         _require_one_device(given.get("trainer", {}))

@@ -27,6 +27,7 @@ class CountPlugin(FittedPlugin):
         code_groups: bool = True
         min_samples: int = 20  # that must have a count for it to be a feature
         columns: int | None = 1000  # the counts that best tell cases from the others are kept; null keeps all
+        demographics_only: bool = False
 
         def __post_init__(self) -> None:
             require_at_least(self, 1, "min_samples", "columns")
@@ -36,6 +37,8 @@ class CountPlugin(FittedPlugin):
     defaults: ClassVar = {"train": {"negatives_per_case": 20}}
 
     def select_features(self, train: Samples) -> dict[str, Any]:
+        if self.config.demographics_only:
+            return {"columns": [FACTS.index("age"), FACTS.index("sex")]}
         every = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
         have = np.zeros((2, len(every.names)), np.int64)
         for label in (False, True):

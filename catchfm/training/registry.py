@@ -1,5 +1,6 @@
 """Finds plugins: the built-in ones by scanning their folder, and others through the `catchfm.plugins` entry point."""
 
+from dataclasses import fields
 from importlib import import_module
 from importlib.metadata import entry_points
 from pkgutil import iter_modules
@@ -34,4 +35,11 @@ def plugin_class(name: str) -> "type[Plugin]":
     own = [value for value in classes if value.__module__ == module.__name__]
     if len(own) != 1:
         raise UserError(f"The plugin '{name}' must define one Plugin subclass in {module.__name__}, not {len(own)}.")
+    for base in own[0].__mro__[1:]:
+        if issubclass(base, Plugin) and not _keys(base) <= _keys(own[0]):
+            raise UserError(f"The Config of the plugin '{name}' must extend {base.__name__}.Config.")
     return own[0]
+
+
+def _keys(plugin: "type[Plugin]") -> set[str]:
+    return {field.name for field in fields(plugin.Config)}

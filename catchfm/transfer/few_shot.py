@@ -37,8 +37,7 @@ def few_shot(
     benchmark: Path | None = None,
 ) -> str:
     """Write the results in `out`, and return the main ones in words. `benchmark` is one of EHRSHOT's task folders."""
-    run = RunFolder(path)
-    weights = SavedModel(next((folder for folder in (run.pretrained, run.model) if folder.is_dir()), path))
+    weights = SavedModel(RunFolder(path).earliest_model)
     _check(weights, methods, ks, replicates, out)
     run = RunFolder(weights.path.resolve().parent)
     fitted_on, own = FittedOn.load(run.fitted_on), typed(Config, recipes.read("config", str(run.config_file)))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from safetensors.torch import load_file
 from scipy import sparse
 from scipy.special import expit
 
+from catchfm import storage
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
 from catchfm.data.views.counts import CountView
@@ -95,7 +95,7 @@ class Learners:
             settings = replace(settings, negatives_per_case=None, batch_size=min(settings.batch_size, rows))
             steps = settings.max_steps or max(_LEAST_STEPS, self._new_model().steps(settings, rows))
             settings = replace(settings, max_steps=steps)
-        with TemporaryDirectory(dir=config.out, prefix=".fine-tune-") as folder:
+        with storage.temporary(Path(config.out).expanduser()) as folder:
             places = (Path(folder, name) for name in ("checkpoints", "logs", "model"))
             job = phases.Job(
                 self.weights.card["plugin"], config.seed + shot.replicate, config.trainer, self.weights, *places

@@ -63,7 +63,7 @@ def map_codes(
         raise UserError(f"--min-similarity must be above 0 and at most 1, not {min_similarity}.")
     for modality in set(leave_out) - set(MODALITIES):
         raise unknown("modality", modality, MODALITIES)
-    vocabulary = SavedModel(folder if (folder := RunFolder(run).model).is_dir() else run).vocabulary
+    vocabulary = SavedModel(RunFolder(run).final_model).vocabulary
     config = scoring_config(run, overrides)
     given = {code: text for path in descriptions for code, text in read_descriptions(path).items()}
     matcher = SentenceEncoder(encoder) if encoder else Tfidf()

@@ -8,6 +8,7 @@ study:
 set:
   data:
     source: simulated
+    path: null
     patients: 3000
     simulator: {years: 7, visit_rate: 0.3, background_codes: 300, incidence_scale: 5}
   # The paper's design tests on 2% of the patients, and matches on the very day.

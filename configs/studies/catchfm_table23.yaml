@@ -9,7 +9,6 @@ vary:
     fm_1b: {config: fm_1b}
     fm_1b, age and sex only: {config: fm_1b, model.demographics_only: true, pretrain.max_steps: 0}
     xgboost: {config: xgboost}
-    # No code is that common, which leaves age, sex and the counts and recency of visits.
-    xgboost, no codes: {config: xgboost, model.min_samples: 1000000000}
+    xgboost, age and sex only: {config: xgboost, model.demographics_only: true, model.parameters.colsample_bytree: 1}
 rows: design
 metrics: [auroc, auprc]

@@ -99,6 +99,7 @@ def test_a_study(site, tmp_path, seed):
         return [line for line in file.read_text().splitlines() if "seconds" not in line]
 
     command(*study("unbroken")).succeeded()
+    assert command(*study("broken"), fault=kill, write="os.rename").status == -9
     assert until_it_ends(study("broken"), seed, 200)
     assert figures("broken") == figures("unbroken")
     assert not leftovers(tmp_path)

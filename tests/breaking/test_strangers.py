@@ -11,7 +11,7 @@ import torch
 import yaml
 
 import catchfm
-from catchfm import UserError, storage
+from catchfm import UserError, recipes, storage
 from catchfm.config import load_config
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.database import connect
@@ -82,10 +82,11 @@ def test_a_link_in_a_model_does_not_carry_a_private_file_into_its_recalibrated_c
     assert not (tmp_path / "copy" / "model" / "notes.txt").exists()
 
 
-def test_settings_are_never_python_or_interpolations(run, sign, monkeypatch):
+@pytest.mark.parametrize("escape", ["", "\\"])
+def test_settings_are_never_python_or_interpolations(run, sign, monkeypatch, escape):
     monkeypatch.setenv("SECRET", "a secret")
     settings = yaml.safe_load((run / "config.yaml").read_bytes())
-    settings["data"]["path"] = "${oc.env:SECRET}"
+    settings["data"]["path"] = escape + "${oc.env:SECRET}"
     (run / "config.yaml").write_text(yaml.safe_dump(settings))
     with pytest.raises(UserError, match=r"\{oc.env:SECRET\} does not exist"):
         catchfm.load(run).score("last")
@@ -99,6 +100,16 @@ def test_a_confined_database_reaches_nothing_outside_its_folder(run, sign, sql):
     refused = pytest.raises(duckdb.Error, match=r"disabled|Cannot (enable|change)")
     with connect(run, 1, confined=True) as database, refused:
         database.execute(sql.format(sign))
+
+
+def test_a_recipe_that_comes_with_a_run_writes_no_file(site, run, sign):
+    smuggled = f"SELECT 'a' AS code); COPY (SELECT 1) TO '{sign}'; SELECT * FROM (SELECT 'a' AS code"
+    (run / "recipe.yaml").write_text(yaml.safe_dump(recipes.read("source", "table") | {"dictionary": [smuggled]}))
+    settings = yaml.safe_load((run / "config.yaml").read_bytes())
+    settings["data"]["source"] = str(run / "recipe.yaml")
+    (run / "config.yaml").write_text(yaml.safe_dump(settings))
+    with pytest.raises(UserError, match="recipe"):
+        catchfm.load(run).score("last", site.table[1:])
 
 
 def test_a_checkpoint_is_not_unpickled(site, tmp_path, sign):

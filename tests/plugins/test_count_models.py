@@ -24,6 +24,11 @@ def test_contributions_add_up_to_the_log_odds_and_find_the_marker(name, planted,
     assert inputs.shape[1] <= 20 + 7
 
 
+def test_demographics_only_leaves_age_and_sex(planted, tmp_path):
+    trial = Trial.run("xgboost", [*planted, "model.rounds=5", "model.demographics_only=true"], tmp_path)
+    assert trial.saved.load().view().names == ["age", "sex"]
+
+
 @pytest.mark.parametrize(
     ("name", "setting"), [("lightgbm", "num_leaves=1"), ("xgboost", "max_depth=-3"), ("linear_svm", "C=-1")]
 )

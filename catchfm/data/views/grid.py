@@ -67,4 +67,4 @@ class GridShards:
             for histories in samples.batches():
                 members.append((row, *archive.write(row, view(histories))))
                 row += len(histories)
-        np.save(folder / "index.npy", np.array(members))
+        storage.write_array(folder / "index.npy", np.array(members))

@@ -36,7 +36,8 @@ def checked_places(header: Iterable[str], table: Table, file: File) -> dict[str,
     found = places(header, table)
     if missing := [column for column in table.columns if column not in found and column not in table.optional]:
         names = ", ".join(" or ".join(table.names(column)) for column in missing[:5])
-        raise UserError(f"{file} has no column {names}: if it has another name, set data.columns.{missing[0]}=NAME.")
+        keys = " ".join(f"data.columns.{column}=NAME" for column in missing[:5])
+        raise UserError(f"{file} has no column {names}: if it has another name, set {keys}.")
     if twice := [column for column, where in found.items() if len(where) > 1]:
         raise UserError(f"{file} has more than one column {twice[0]}: remove or rename the others.")
     return {column: where[0] for column, where in found.items()}

@@ -38,7 +38,7 @@ def read_tables(data: DataConfig, root: Path, paths: list[Path], dataset: Datase
     with TemporaryDirectory(dir=dataset.folder, prefix=".staged-") as temporary:
         scratch = Path(temporary)
         # The views come first, so that a mistake in a recipe shows before hours of reading.
-        with connect(scratch, data.memory_gb) as db, _explained(data):
+        with connect(scratch, data.memory_gb, confined=True) as db, _explained(data):
             db.execute("SET preserve_insertion_order = false")
             folders = _define_views(db, recipe, scratch)
             _stage(files, folders, recipe, data, dataset)
