@@ -4,12 +4,13 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
+from omegaconf.errors import GrammarParseError
 
 from catchfm import recipes, storage
 from catchfm.cohort.cohort import Cohort
@@ -114,8 +115,10 @@ class RunFolder:
 
     def require_same_config(self, config: Config) -> None:
         if self.has_results:
-            before, now = flat(self.settings()), flat(portable(config))
-            for key in sorted(before.keys() & now.keys()):
+            # A model's key that the run does not record was added since, and its default is what the run had.
+            unrecorded = {f"model.{f.name}": f.default for f in fields(config.model_config) if f.default is not MISSING}
+            before, now = unrecorded | flat(self.settings()), flat(portable(config))
+            for key in sorted(before.keys() & now.keys(), key=lambda key: (key in unrecorded, key)):
                 if before[key] != now[key] and not within(key, _FREE):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")
 
@@ -125,9 +128,13 @@ class RunFolder:
             if _read_json(self._marker, _RESTORE).get("data") != data:
                 raise self._refusal("other records or another cohort")
         elif FIRST_RANK:
+            try:
+                settings = OmegaConf.to_yaml(portable(config))
+            except GrammarParseError as error:
+                raise UserError(f"config.yaml cannot hold the '${{' in {error.full_key}: use another name.") from None
             storage.write_json(self._marker, {"data": data})
             with storage.atomic(self.config_file) as partial:
-                partial.write_text(OmegaConf.to_yaml(portable(config)), "utf-8")
+                partial.write_text(settings, "utf-8")
             self.write_cohort(cohort)
 
     def write_cohort(self, cohort: Cohort | None) -> None:

@@ -1,6 +1,7 @@
 """The codes that a model knows, fitted on training patients alone."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
@@ -23,6 +24,7 @@ from catchfm.sources.events import MODALITIES
 UNKNOWN = 0
 LEFT_OUT = -1
 LEAVE_OUT = "LEAVE_OUT"  # as a code's target
+_GROUP = re.compile(r"ICD10PCS/...|ICD[^/]*/[^.]+|ATC/....")
 _SCHEMA = pa.schema({"code": pa.string(), "description": pa.string(), "modality": pa.string(), "count": pa.int64()})
 
 
@@ -49,6 +51,11 @@ class Vocabulary:
     @cached_property
     def codes(self) -> list[str]:
         return self.table["code"].to_pylist()
+
+    @cached_property
+    def groups(self) -> list[str | None]:
+        """Each code's ICD category or ATC level 3, if it has one."""
+        return [found[0] if (found := _GROUP.match(code)) else None for code in self.codes]
 
     @cached_property
     def modalities(self) -> np.ndarray:

@@ -51,7 +51,8 @@ class GptNeoX:
     @property
     def architecture(self) -> str:
         """An adaptive softmax or a risk head has no form in Hugging Face, so only the backbone is exported then."""
-        return "GPTNeoXForCausalLM" if self._others.keys() == {_OUTPUT} else "GPTNeoXModel"
+        output = [name for name in self._others if name.startswith("embed_out.")]
+        return "GPTNeoXForCausalLM" if output == [_OUTPUT] else "GPTNeoXModel"
 
     @torch.no_grad()
     def eos_states(self, histories: Histories) -> np.ndarray:
@@ -60,8 +61,11 @@ class GptNeoX:
 
     def write(self, folder: Path) -> None:
         """config.json, model.safetensors and tokens.csv. Weights that have no place there go to head.safetensors."""
-        whole = self.architecture == "GPTNeoXForCausalLM"
-        files = {"model": self._weights} if whole else {"model": self._own, "head": self._others}
+        model, head = self._own, self._others
+        if self.architecture == "GPTNeoXForCausalLM":
+            head = {name: weight for name, weight in head.items() if name != _OUTPUT}
+            model = {name: weight for name, weight in self._weights.items() if name not in head}
+        files = {"model": model, "head": head} if head else {"model": model}
         storage.remove(folder / "head.safetensors")
         for name, weights in files.items():
             with storage.atomic(folder / f"{name}.safetensors") as partial:

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from torch.utils.data import default_convert
 
 from catchfm.data.module import Step
-from catchfm.data.streams import RecordView
+from catchfm.data.samples import Samples
+from catchfm.data.streams import BlockStream, RecordView, Stream
 from catchfm.errors import UserError
 from catchfm.training import sharding
 from catchfm.training.config import PhaseConfig, PretrainConfig
@@ -158,9 +159,15 @@ class Decoder(GradientPlugin):
     architecture: ClassVar[tuple[str, ...]] = ()
     # The config keys that pretraining never reads, so that runs which differ only in them can share it.
     fine_tuning_only: ClassVar[tuple[str, ...]] = ()
+    # The settings under which pretraining learns the next token and nothing else, as a scaling law assumes.
+    next_token_only: ClassVar[tuple[str, ...]] = ()
 
     def record_view(self) -> RecordView:
         raise NotImplementedError
+
+    def pretraining_stream(self, records: Samples, seed: int) -> Stream:
+        """What pretraining learns from. Its loss on tuning is always that of plain blocks."""
+        return BlockStream(records, self.record_view(), seed)
 
     def build_pretraining(self) -> nn.Module:
         """A network from tokens and their targets to the summed loss."""

@@ -34,6 +34,10 @@ class Job:
     result: Path
 
     @property
+    def start_folder(self) -> Path | None:
+        return self.start_from.path if self.start_from else None
+
+    @property
     def steps_done(self) -> int:
         if self.result.exists():
             return SavedModel(self.result).card["training"]["step"]
@@ -46,8 +50,8 @@ def pretrain(model: Decoder, records: Samples, tuning: Samples, config: Pretrain
             raise UserError(
                 f"Pretraining needs patients with records in two splits, and has {len(records)} and {len(tuning)}."
             )
-        view = model.record_view()
-        _fit(model, BlockStream(records, view, job.seed), BlockStream(tuning, view, 0, repeat=False), config, job)
+        unseen = BlockStream(tuning, model.record_view(), 0, repeat=False)
+        _fit(model, model.pretraining_stream(records, job.seed), unseen, config, job)
     return SavedModel(job.result)
 
 
@@ -60,6 +64,7 @@ def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig,
         tuning = tuning[tuning.thinned(config.negatives_per_case, random)]
         if isinstance(model, FittedPlugin):
             samples = samples[samples.thinned(config.negatives_per_case, random)]
+        model.start_from = job.start_folder
         model.features = model.select_features(samples)
         if isinstance(model, GradientPlugin):
             stream = SampleStream(samples, model.view(), job.seed, config.negatives_per_case)
@@ -84,6 +89,5 @@ def _fit(model: Plugin, train: Any, tuning: Any, config: PhaseConfig, job: Job) 
         publish(Record())
     else:
         assert isinstance(model, GradientPlugin)
-        start_from = job.start_from.path if job.start_from else None
-        model.phase = Phase(config, model.steps(config, train.items_per_epoch), job.seed, start_from)
+        model.phase = Phase(config, model.steps(config, train.items_per_epoch), job.seed, job.start_folder)
         fit_by_gradients(trainer, model, train, tuning, job.checkpoints, publish)

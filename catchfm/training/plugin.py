@@ -27,6 +27,8 @@ class Plugin(LightningModule):
     scoring_batch_size = 1024
     # bf16 pays on a CPU only for wide matrix products.
     bf16_on_cpu = False
+    # The model folder whose weights training starts from, for `select_features` to read.
+    start_from: Path | None = None
 
     def __init__(self, config: Any, vocabulary: Vocabulary) -> None:
         super().__init__()

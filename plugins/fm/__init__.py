@@ -1,24 +1,30 @@
 """CATCH-FM ("Intercept Cancer", arXiv 2506.00209): a GPT-NeoX decoder over a patient's codes.
 
 Input: the `tokens` view, packed with no padding. It departs from the paper in that gap tokens go on past 100 days, a
-long record keeps its newest tokens, and age is taken at the prediction time. `readout=eos` and `output_layer=exact`
-are the paper's.
+long record keeps its newest tokens, and age is taken at the prediction time. `readout=eos`, `output_layer=exact`
+and `forecast_records=0` are the paper's.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from math import sqrt
+from math import log, sqrt
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from catchfm.data.samples import Samples
+from catchfm.data.streams import Stream
 from catchfm.data.views.tokens import FIRST_CODE, Tokens, TokenView
 from catchfm.errors import UserError, require_at_least, require_one_of
 from catchfm.plugins.fm.backbone import Backbone
-from catchfm.plugins.fm.heads import NextCode, Risk
+from catchfm.plugins.fm.futures import Futures, FutureStream, outcomes
+from catchfm.plugins.fm.head_start import best_forecast
+from catchfm.plugins.fm.heads import NextCode, Risk, start_at
+from catchfm.plugins.fm.outlook import Outlook
 from catchfm.plugins.fm.output import CHUNK_TOKENS
-from catchfm.training.gradient import Decoder, Phase
+from catchfm.training.config import TrainConfig
+from catchfm.training.gradient import WEIGHTS, Decoder, Phase
 
 
 class CatchFM(Decoder):
@@ -32,6 +38,7 @@ class CatchFM(Decoder):
         gap_tokens: bool = True
         demographics_only: bool = False
         output_layer: str = "adaptive"
+        forecast_records: int = 0
         readout: str = "pooled"
         pool_days: list[int] = field(default_factory=lambda: [60, 240, 960])
         backbone_rate: float = 0.1
@@ -40,7 +47,7 @@ class CatchFM(Decoder):
         def __post_init__(self) -> None:
             require_at_least(self, 1, "layers", "width", "heads")
             require_at_least(self, 8, "context")
-            require_at_least(self, 0, "backbone_rate", "embedding_rate")
+            require_at_least(self, 0, "forecast_records", "backbone_rate", "embedding_rate")
             require_one_of(
                 self, positions=("visit", "token"), output_layer=("exact", "adaptive"), readout=("pooled", "eos")
             )
@@ -51,6 +58,7 @@ class CatchFM(Decoder):
 
     architecture = ("layers", "width", "heads", "positions", "gap_tokens")
     fine_tuning_only = ("readout", "pool_days", "backbone_rate", "embedding_rate")
+    next_token_only = ("model.forecast_records=0",)
     defaults: ClassVar = {
         "pretrain": {
             "batch_size": 2,
@@ -90,13 +98,34 @@ class CatchFM(Decoder):
 
     record_view = view
 
+    def select_features(self, train: Samples) -> dict[str, Any]:
+        if self.start_from and self._forecasts and self.config.readout == "pooled":
+            return {"forecast": best_forecast(self.start_from / WEIGHTS, self.view(), train)}
+        return {}
+
     def build(self) -> nn.Module:
         with torch.device("meta"):
-            return Risk(self._backbone(), self.config.pool_days if self.config.readout == "pooled" else [])
+            if self.config.readout == "eos":
+                return Risk(self._backbone(), [])
+            return Risk(self._backbone(), self.config.pool_days, self._outlook())
 
     def build_pretraining(self) -> nn.Module:
         with torch.device("meta"):
-            return NextCode(self._backbone(), self.cluster_size)
+            return NextCode(self._backbone(), self.cluster_size, self._outlook())
+
+    def pretraining_stream(self, records: Samples, seed: int) -> Stream:
+        blocks = super().pretraining_stream(records, seed)
+        if not self._forecasts:
+            return blocks
+        whole = self.view().whole
+        return FutureStream(blocks, records, self.config.forecast_records, whole, outcomes(self.vocabulary), seed)
+
+    @property
+    def _forecasts(self) -> bool:
+        return self.config.forecast_records > 0 and not self.config.demographics_only
+
+    def _outlook(self) -> Outlook | None:
+        return Outlook(self.config.width) if self._forecasts else None
 
     def _backbone(self) -> Backbone:
         return Backbone(
@@ -117,6 +146,11 @@ class CatchFM(Decoder):
         spread = (min(2 / self.config.layers, sqrt(0.4)) if writes else sqrt(0.4)) / sqrt(self.config.width)
         for weight in module.parameters(recurse=False):
             nn.init.normal_(weight, std=spread) if weight.ndim > 1 and name != "score" else nn.init.zeros_(weight)
+        if name == "score" and self.features.get("forecast"):
+            assert self.phase
+            assert isinstance(self.phase.config, TrainConfig)
+            *weights, bias = self.features["forecast"]
+            start_at(module, weights, bias - log(self.phase.config.negatives_per_case or 1))
 
     def rate_scale(self, name: str) -> float:
         """Fine-tuning moves pretrained weights gently. Weights that start from nothing learn at the full rate."""
@@ -128,8 +162,9 @@ class CatchFM(Decoder):
         """The paper's count: 6 (12 L d^2 + V d) + 12 L d T, with V the logits that a token needs."""
         return self._flops(tokens=1, pairs=self.config.context, logits=min(self.vocabulary_size, 2 * self.cluster_size))
 
-    def flops(self, inputs: Tokens, targets: Tensor) -> float:
-        pairs = int((inputs.lengths * (inputs.lengths + 1)).sum()) // 2
+    def flops(self, inputs: Tokens | tuple[Tokens, Futures], targets: Tensor) -> float:
+        lengths = (inputs if isinstance(inputs, Tokens) else inputs[0]).lengths
+        pairs = int((lengths * (lengths + 1)).sum()) // 2
         later = targets[targets >= self.cluster_size] // self.cluster_size * self.cluster_size
         logits = len(targets) * (self.cluster_size + (self.vocabulary_size - 1) // self.cluster_size)
         return self._flops(

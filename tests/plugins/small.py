@@ -6,6 +6,7 @@ SMALL = {
         *QUICK,
         *("model.layers=1", "model.width=16", "model.heads=1", "model.context=64", "model.backbone_rate=1"),
         *("model.embedding_rate=1", "pretrain.max_steps=2", "pretrain.eval_batches=1", "train.learning_rate=0.02"),
+        "model.forecast_records=4",
     ],
     "lumic": [*QUICK, "train.learning_rate=0.003", "model.codes=4", "model.months=8"],
     "lightgbm": ["model.rounds=40"],

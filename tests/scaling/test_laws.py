@@ -2,8 +2,10 @@ import json
 
 import numpy as np
 import pytest
+import yaml
 
 from catchfm import pipeline
+from catchfm.config import portable
 from catchfm.errors import UserError
 from catchfm.scaling.laws import fit_laws, valleys
 from catchfm.scaling.sweep import Size, measure_sizes, plan, recommend
@@ -68,7 +70,7 @@ def test_planned_jobs_run_and_are_fitted(tmp_path, capsys):
     for job in jobs:
         best = jobs[1].size.weights * (job.flops / 1e9) ** 0.5
         write_json(job.out / "metrics.json", {"pretrain": {"loss": 3 + np.log(job.size.weights / best) ** 2}})
-        (job.out / "config.yaml").write_text("seed: 0")
+        (job.out / "config.yaml").write_text(yaml.safe_dump(portable(job.config)))
     command(**settings, stage=Stage.fit, budget=4e9)
     assert json.loads((tmp_path / "laws.json").read_text())["weights"]["exponent"] == pytest.approx(0.5)
     assert f"Train {sizes[2]}" in capsys.readouterr().out

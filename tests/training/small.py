@@ -12,6 +12,7 @@ from catchfm import pipeline
 from catchfm.config import load_config
 
 MODEL = ["model.name=fm", "model.layers=2", "model.width=16", "model.heads=1", "model.context=64"]
+MODEL += ["model.forecast_records=3"]
 STEPS = ["pretrain.max_steps=12", "pretrain.batch_size=3", "pretrain.micro_batch_size=1", "pretrain.eval_batches=1"]
 STEPS += ["train.max_steps=12", "train.batch_size=45", "train.micro_batch_size=16", "train.eval_every=3"]
 

@@ -1,6 +1,5 @@
 """Sparse counts of each code and code group in several windows before t, with age, sex and visit counts."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,6 @@ from catchfm.data.samples import Histories
 from catchfm.data.vocabulary import Vocabulary
 
 FACTS = ("age", "sex", "days since last visit")
-_GROUP = re.compile(r"ICD10PCS/...|ICD[^/]*/[^.]+|ATC/....")
 
 
 class CountView:
@@ -26,9 +24,9 @@ class CountView:
         self._windows = np.sort(windows_days)
         names = {code: number for number, code in enumerate(["visits", *vocabulary.codes])}
         pairs = [(number, number) for number in range(len(names))]
-        for number, code in enumerate(vocabulary.codes if groups else [], start=1):
-            if found := _GROUP.match(code):
-                pairs.append((number, names.setdefault(f"{found[0]}*", len(names))))
+        for number, group in enumerate(vocabulary.groups if groups else [], start=1):
+            if group:
+                pairs.append((number, names.setdefault(f"{group}*", len(names))))
         roll_up = sparse.coo_array((np.ones(len(pairs), np.float32), tuple(np.transpose(pairs))))
         # An event is counted once, in its narrowest window, and this product adds it to the wider ones and its group.
         wider = np.triu(np.ones((len(self._windows) + 1,) * 2, np.float32))

@@ -23,6 +23,10 @@ FIRST_GAP = FIRST_AGE + len(AGE_EDGES_YEARS) + 1
 FIRST_CODE = FIRST_GAP + len(GAP_EDGES_DAYS) + 1
 
 
+def age_ids(years: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(years), UNKNOWN_AGE, FIRST_AGE + np.searchsorted(AGE_EDGES_YEARS, years, "right"))
+
+
 class Tokens(NamedTuple):
     """numpy arrays from a view, and tensors once in a model. All are integers, which no precision setting rounds."""
 
@@ -72,8 +76,7 @@ class TokenView:
         gaps = slots[later] - 1
         ids[gaps] = FIRST_GAP + np.searchsorted(GAP_EDGES_DAYS, days[later - 1] - days[later], "right")
         days_before[gaps] = days[later]
-        age = FIRST_AGE + np.searchsorted(AGE_EDGES_YEARS, histories.age, "right")
-        ids[starts], ids[starts + 1] = np.where(np.isnan(histories.age), UNKNOWN_AGE, age), FIRST_SEX + histories.sex
+        ids[starts], ids[starts + 1] = age_ids(histories.age), FIRST_SEX + histories.sex
 
         opens[slots[visit_starts] - step[visit_starts] + 1] = opens[ends - 1] = 1
         positions = np.cumsum(opens) if self.visit_positions else np.arange(len(ids))
