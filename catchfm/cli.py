@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -227,7 +228,10 @@ def run_tool(command: Callable[..., None]) -> None:
 def _run(application: typer.Typer) -> None:
     # torch then asks for huge pages. A CPU step on a large vocabulary otherwise spends much of its time in page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Full garbage collections would take a third of a short command's time. Each training phase starts with one.
+    gc.set_threshold(*gc.get_threshold()[:2], 10**6)
     status = _status_of(application)
+    gc.freeze()
     if (distributed := sys.modules.get("torch.distributed")) and distributed.is_initialized():
         if not status:
             distributed.destroy_process_group()
