@@ -37,7 +37,9 @@ class SparseAutoencoder(nn.Module):
 
     def drive(self, states: Tensor) -> Tensor:
         """Every feature's value before TopK."""
-        return (states / self.scale - self.decoder_bias) @ self.encoder.T + self.encoder_bias
+        return nn.functional.linear(
+            states / self.scale, self.encoder, self.encoder_bias - self.encoder @ self.decoder_bias
+        )
 
     def encode(self, states: Tensor) -> Tensor:
         drive = self.drive(states)
@@ -45,4 +47,6 @@ class SparseAutoencoder(nn.Module):
         return torch.zeros_like(drive).scatter(1, features, values.relu())
 
     def forward(self, states: Tensor) -> Tensor:
-        return (self.encode(states) @ self.decoder + self.decoder_bias) * self.scale
+        values, features = self.drive(states).topk(self.k, sorted=False)
+        rebuilt = nn.functional.embedding_bag(features, self.decoder, mode="sum", per_sample_weights=values.relu())
+        return (rebuilt + self.decoder_bias) * self.scale
