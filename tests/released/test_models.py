@@ -1,0 +1,34 @@
+"""Model folders that version 0.1.0 trained on 400 simulated patients, beside the lists that it gave with them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from pyarrow import csv
+
+import catchfm
+from catchfm.config import load_config, portable
+from catchfm.run_folder import RunFolder
+
+FORMAT_1 = Path(__file__).with_name("format1")
+SIMULATOR = {"years": 5, "visit_rate": 0.2, "background_codes": 20, "incidence_scale": 10}
+
+
+@pytest.mark.parametrize("name", ["fm", "lightgbm"])
+def test_a_released_model_gives_the_same_list(name, tmp_path):
+    data = {"source": "simulated", "patients": 20, "seed": 1, "simulator": SIMULATOR, "cache": tmp_path}
+    catchfm.load(FORMAT_1 / name).score("2013-12-31", {"data": data}).write(tmp_path / "list.csv")
+    now, then = (csv.read_csv(file) for file in (tmp_path / "list.csv", FORMAT_1 / f"{name}.csv"))
+    assert now["subject_id"] == then["subject_id"]
+    np.testing.assert_allclose(now["risk"], then["risk"], rtol=1e-3)
+
+
+def test_a_run_from_before_a_key_was_added_goes_on_only_with_its_default(tmp_path):
+    folder, settings = RunFolder(tmp_path), portable(load_config(None, ["model.name=fm"]))
+    del settings["model"]["forecast_records"]
+    folder.config_file.write_text(yaml.safe_dump(settings))
+    folder.pretrained.mkdir()
+    folder.require_same_config(load_config(str(folder.config_file)))
+    with pytest.raises(catchfm.UserError, match="forecast_records=0, not 16"):
+        folder.require_same_config(load_config(None, ["model.name=fm", "model.forecast_records=16"]))
