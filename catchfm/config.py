@@ -89,6 +89,8 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     config = typed(Config, merge(*layers, values))
     if with_model:
         config.model |= asdict(config.model_config)
+        if config.train.label_fraction < 1:
+            config.model |= plugin_class(config.model["name"]).next_token_only
     return config
 
 

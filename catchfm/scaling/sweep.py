@@ -75,11 +75,11 @@ def measure_sizes(file: str, sizes: Sequence[str], overrides: Sequence[str]) -> 
     measured = []
     for name in sizes:
         own_file, own = (file, (*shared, *name.split(","))) if "=" in name else (name, shared)
-        if not issubclass(plugin := plugin_class(kind := load_config(own_file, own).model["name"]), Decoder):
-            raise UserError(f"{kind} does not pretrain, so it has no scaling law.")
-        config = load_config(own_file, own := (*own, *plugin.next_token_only))
-        model = sized_model(config, codes)
-        assert isinstance(model, Decoder)
+        plain = plugin_class(load_config(own_file, own).model["name"]).next_token_only
+        own = (*own, *(f"model.{key}={value}" for key, value in plain.items()))
+        config = load_config(own_file, own)
+        if not isinstance(model := sized_model(config, codes), Decoder):
+            raise UserError(f"{config.model['name']} does not pretrain, so it has no scaling law.")
         weights = footprint(model, Phase(config.pretrain, steps=1, seed=0), 1, bf16=True).weights
         step = config.pretrain.batch_size * model.record_view().context
         measured.append(Size(name, own_file, own, weights, model.flops_per_token(), step))

@@ -159,8 +159,6 @@ class Decoder(GradientPlugin):
     architecture: ClassVar[tuple[str, ...]] = ()
     # The config keys that pretraining never reads, so that runs which differ only in them can share it.
     fine_tuning_only: ClassVar[tuple[str, ...]] = ()
-    # The settings under which pretraining learns the next token and nothing else, as a scaling law assumes.
-    next_token_only: ClassVar[tuple[str, ...]] = ()
 
     def record_view(self) -> RecordView:
         raise NotImplementedError

@@ -23,6 +23,8 @@ class Plugin(LightningModule):
 
     # This model's defaults for the `pretrain` and `train` sections.
     defaults: ClassVar[dict[str, dict[str, Any]]] = {}
+    # Config values that turn off pretraining on outcomes, which scaling laws and tests with few labels must not have.
+    next_token_only: ClassVar[dict[str, Any]] = {}
     # Samples in one forward pass when scoring.
     scoring_batch_size = 1024
     # bf16 pays on a CPU only for wide matrix products.

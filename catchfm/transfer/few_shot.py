@@ -60,7 +60,7 @@ def few_shot(
     else:
         shots = draw_shots(train["boolean_value"].to_numpy(), tuning["boolean_value"].to_numpy(), ks, replicates)
 
-    learners = Learners(weights, data, train, tuning, test, shots)
+    learners = Learners(weights, pretrained, data, train, tuning, test, shots)
     codes = learners.samples[2].require_known_codes()
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
     risks = {}

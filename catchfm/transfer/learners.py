@@ -43,6 +43,7 @@ _LEAST_STEPS = 50
 @dataclass(frozen=True)
 class Learners:
     weights: SavedModel
+    pretrained: bool  # and not fine-tuned
     data: Prepared
     train: pa.Table
     tuning: pa.Table
@@ -104,7 +105,10 @@ class Learners:
             return expit(predict(fitted.load(), test, config.trainer))
 
     def _new_model(self) -> Any:
-        return plugin_class(self.weights.card["plugin"])(self.weights.config, self.weights.vocabulary)
+        plugin = plugin_class(self.weights.card["plugin"])
+        # What was pretrained on outcomes has had more than k labels of this one.
+        config = replace(self.weights.config, **plugin.next_token_only) if self.pretrained else self.weights.config
+        return plugin(config, self.weights.vocabulary)
 
     def _frozen(self) -> Any:
         """Pretrained weights have no prediction layer. It gets zeros, as only its input is wanted."""

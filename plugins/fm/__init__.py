@@ -58,7 +58,7 @@ class CatchFM(Decoder):
 
     architecture = ("layers", "width", "heads", "positions", "gap_tokens")
     fine_tuning_only = ("readout", "pool_days", "backbone_rate", "embedding_rate")
-    next_token_only = ("model.forecast_records=0",)
+    next_token_only: ClassVar = {"forecast_records": 0}
     defaults: ClassVar = {
         "pretrain": {
             "batch_size": 2,

@@ -28,6 +28,7 @@ PATIENT_ID = re.compile(rf"(?<![\d.]){FIRST_ID // 1000}\d\d\d\b")
 TREES = "model.name=lightgbm", "model.rounds=5", "evaluation.resamples=5"
 DECODER = (
     *("model.name=fm", "model.layers=1", "model.width=16", "model.heads=1", "model.context=32"),
+    "model.forecast_records=2",
     *(f"{phase}.{key}" for phase in ("pretrain", "train") for key in ("max_steps=3", "batch_size=4", "eval_batches=1")),
     *("pretrain.checkpoint_seconds=0", "train.checkpoint_seconds=0", "evaluation.resamples=5"),
     "trainer.accelerator=cpu",

@@ -68,3 +68,7 @@ def test_they_are_scored_and_given_reasons(site, tmp_path, name):
 def test_a_cohort_with_no_cases_is_refused_and_its_folder_stays_free(site, tmp_path):
     assert "no patient has the outcome" in command(*site.run(TREES, tmp_path, "cohort.labels=null")).refusal()
     command(*site.run(TREES, tmp_path)).succeeded()
+
+
+def test_a_path_that_the_settings_file_cannot_hold_is_refused(site, tmp_path):
+    assert "in out" in command(*site.run(TREES, tmp_path / "a${b")).refusal()

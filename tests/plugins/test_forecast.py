@@ -79,3 +79,8 @@ def test_fine_tuning_starts_at_the_forecast_of_its_outcome_and_noise_gets_none(t
     np.random.default_rng(0).shuffle(labels := tuning.labels.copy())
     shuffled = type(tuning)(**vars(tuning) | {"labels": labels})
     assert best_forecast(folder.pretrained / "weights.safetensors", model.view(), shuffled) == []
+
+
+def test_withheld_labels_are_not_learnt_in_pretraining():
+    assert load_config("fm_tiny").model["forecast_records"] > 0
+    assert load_config("fm_tiny", ["train.label_fraction=0.5"]).model["forecast_records"] == 0

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from safetensors.torch import load_file
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
@@ -15,6 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler
 
 import catchfm
 from catchfm.errors import UserError
+from catchfm.plugins.fm.outlook import Outlook
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
 from catchfm.testing.contract import planted_data
@@ -143,6 +145,12 @@ def test_a_run_that_only_pretrained_gives_the_same_probe(decoder, tmp_path):
     for name, run in runs.items():
         few_shot(run, ["evaluation.resamples=0"], tmp_path / name, methods=["probe"], ks=[4], replicates=1)
     assert read(tmp_path / "both" / "few_shot.csv") == read(tmp_path / "only" / "few_shot.csv")
+
+
+def test_what_was_pretrained_on_outcomes_is_not_used(decoder, tmp_path, monkeypatch):
+    assert "outlook.mix.weight" in load_file(decoder / "pretrained" / "weights.safetensors")
+    monkeypatch.setattr(Outlook, "forward", lambda *_: pytest.fail("the outlook was read"))
+    few_shot(decoder, ["evaluation.resamples=0"], tmp_path, methods=["probe", "fine_tune"], ks=[2], replicates=1)
 
 
 def test_patients_that_the_weights_have_seen_are_never_tested(decoder, tmp_path):
