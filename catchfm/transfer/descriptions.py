@@ -15,21 +15,24 @@ class Tfidf:
 
     least_similarity = 0.7
 
-    def nearest(self, texts: list[str], known: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """For each text, the cosine similarity of the nearest known one, and that one's place."""
+    def nearest(self, texts: list[str], known: list[str], count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each text, the cosine similarities of the `count` nearest known ones, nearest first, and their places."""
         # Fitted on both, so that a word which no known text has still counts against a match.
         parts = [
             TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **settings).fit_transform(known + texts)
             for settings in ({"analyzer": "char_wb", "ngram_range": (3, 4)}, {"token_pattern": r"\w+|^\W+$"})
         ]
         vectors = normalize(sparse.hstack(parts, "csr"))
-        targets, step = vectors[: len(known)].T.tocsr(), max(1, _CELLS_AT_ONCE // len(known))
-        similarities, places = [], []
+        targets, step, found = vectors[: len(known)].T.tocsr(), max(1, _CELLS_AT_ONCE // len(known)), []
         for start in range(len(known), len(known) + len(texts), step):
             similarity = (vectors[start : start + step] @ targets).toarray()
-            similarities.append(similarity.max(axis=1))
-            places.append(similarity.argmax(axis=1))
-        return np.concatenate(similarities), np.concatenate(places)
+            places, rows, best = [], np.arange(len(similarity)), []
+            for _ in range(count):
+                places.append(similarity.argmax(1))
+                best.append(similarity[rows, places[-1]])
+                similarity[rows, places[-1]] = -1
+            found.append((np.transpose(best), np.transpose(places)))
+        return np.concatenate([best for best, _ in found]), np.concatenate([places for _, places in found])
 
 
 class SentenceEncoder:
@@ -52,9 +55,8 @@ class SentenceEncoder:
                 f"--encoder {name} is neither a model's folder nor a name that can be downloaded."
             ) from None
 
-    def nearest(self, texts: list[str], known: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, texts: list[str], known: list[str], count: int) -> tuple[np.ndarray, np.ndarray]:
         vectors = self._model.encode(known + texts, batch_size=128, normalize_embeddings=True)
         index = self._index(vectors.shape[1])
         index.add(vectors[: len(known)])
-        similarities, places = index.search(vectors[len(known) :], 1)
-        return similarities[:, 0], places[:, 0]
+        return index.search(vectors[len(known) :], count)

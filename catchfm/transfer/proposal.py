@@ -159,8 +159,8 @@ def _match(rows: list[Row], known: dict[str, str], matcher: Tfidf | SentenceEnco
     # Codes that share a description are searched once, as the commonest of them.
     codes = {text: code for code, text in reversed(known.items())}
     texts = list(codes)[::-1]
-    similarities, places = matcher.nearest([row.description or "" for row in rows], texts)
-    for row, similarity, place in zip(rows, similarities.tolist(), places, strict=True):
+    similarities, places = matcher.nearest([row.description or "" for row in rows], texts, 1)
+    for row, similarity, place in zip(rows, similarities[:, 0].tolist(), places[:, 0], strict=True):
         row.similarity = round(similarity, 3)
         if row.similarity >= floor:
             row.target, row.method = codes[texts[place]], "description"

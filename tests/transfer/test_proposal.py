@@ -54,9 +54,10 @@ def test_an_encoder_says_what_to_install(monkeypatch):
 
 def test_tfidf_ranks_by_cosine():
     known = ["Acute pancreatitis", "Chronic pancreatitis", "Cough", "胰臟炎", "?"]
-    similarity, places = Tfidf().nearest(["pancreatitis, chronic", "COUGH", "慢性胰臟炎"], known)
-    assert places.tolist() == [1, 2, 3]
-    assert 0 < similarity[2] < similarity[0] < similarity[1] == pytest.approx(1, abs=1e-6)
+    similarity, places = Tfidf().nearest(["pancreatitis, chronic", "COUGH", "慢性胰臟炎"], known, 2)
+    assert places[:, 0].tolist() == [1, 2, 3]
+    assert places[0, 1] == 0
+    assert similarity[1].tolist() == pytest.approx([1, 0], abs=1e-6)
 
 
 @pytest.mark.parametrize(
