@@ -42,11 +42,15 @@ class SparseAutoencoder(nn.Module):
         )
 
     def encode(self, states: Tensor) -> Tensor:
-        drive = self.drive(states)
-        values, features = drive.topk(self.k, sorted=False)
-        return torch.zeros_like(drive).scatter(1, features, values.relu())
+        features, values = self._active(states)
+        return values.new_zeros(len(states), len(self.decoder)).scatter(1, features, values)
 
     def forward(self, states: Tensor) -> Tensor:
-        values, features = self.drive(states).topk(self.k, sorted=False)
-        rebuilt = nn.functional.embedding_bag(features, self.decoder, mode="sum", per_sample_weights=values.relu())
+        features, values = self._active(states)
+        rebuilt = nn.functional.embedding_bag(features, self.decoder, mode="sum", per_sample_weights=values)
         return (rebuilt + self.decoder_bias) * self.scale
+
+    def _active(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """Each state's k features, and their values."""
+        values, features = self.drive(states).topk(self.k, sorted=False)
+        return features, values.relu()

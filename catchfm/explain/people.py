@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm import recipes
 from catchfm.cohort.config import SPLITS
 from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.samples import Samples
@@ -109,8 +108,8 @@ class ExplainedRun:
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
-        file = RunFolder(self.path).config_file
-        return recipes.read("config", str(file)) if file.exists() else {}
+        folder = RunFolder(self.path)
+        return folder.settings() if folder.config_file.exists() else {}
 
     @cached_property
     def _data(self) -> Prepared:

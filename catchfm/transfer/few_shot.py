@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from catchfm import recipes
 from catchfm.cohort.config import CohortConfig
 from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.data.fitted_on import FittedOn
@@ -40,7 +39,7 @@ def few_shot(
     weights = SavedModel(RunFolder(path).earliest_model)
     _check(weights, methods, ks, replicates, out)
     run = RunFolder(weights.path.resolve().parent)
-    fitted_on, own = FittedOn.load(run.fitted_on), typed(Config, recipes.read("config", str(run.config_file)))
+    fitted_on, own = FittedOn.load(run.fitted_on), typed(Config, run.settings())
     pretrained = weights.path.name == run.pretrained.name or own.train.skipped
     config, benchmark = _config(run, overrides, out, benchmark)
     data = prepare(config, weights.vocabulary)
@@ -105,7 +104,7 @@ def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | N
     """The run's settings under those given, with a benchmark's labels as the cohort."""
     given = parse_overrides(overrides)
     require_only(given, "few_shot", "data", "cohort", "train", "trainer", "evaluation.resamples", "vocabulary.code_map")
-    named, own = flat(given), recipes.read("config", str(run.config_file))
+    named, own = flat(given), run.settings()
     own |= {"data": inherited_data(run.path, given), "trainer": {"devices": 1}, "out": str(out)}
     own = merge(
         own, {"train": {"max_steps": None}, "vocabulary": {"code_map": None}, "evaluation": {"resamples": 1000}}

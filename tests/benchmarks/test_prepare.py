@@ -18,10 +18,9 @@ import pytest
 
 from catchfm import storage
 from catchfm.sources.config import DataConfig
-from catchfm.sources.convert import convert
 from catchfm.sources.events import Events
-from catchfm.sources.simulator.nhird import write_nhird
 from catchfm.sources.simulator.population import simulate
+from tests.benchmarks.exports import export
 from tests.benchmarks.processes import CATCHFM, measured, report
 
 EVENTS = int(float(os.environ.get("CATCHFM_BENCH_EVENTS", "10e6")))
@@ -44,12 +43,11 @@ def write_csv(meds, out):
 def generate(source, folder):
     sample = sum(len(chunk.events) for chunk in simulate(DataConfig(patients=2000)))
     data = DataConfig(patients=round(EVENTS * 2000 / sample))
-    if not (folder / "meds").exists():
-        convert(data, folder / "meds")
+    meds = export(data, "meds", folder)
     if source == "table":
-        write_csv(folder / "meds", folder / "table")
-    if source == "nhird":
-        write_nhird(data, folder / "nhird")
+        write_csv(meds, folder / "table")
+    else:
+        export(data, source, folder)
 
 
 @pytest.fixture(scope="module")
