@@ -28,7 +28,7 @@ class Profile:
     @classmethod
     def of(cls, samples: Samples) -> Self:
         ages, with_code, events, unknown = [], np.zeros(_COMMONEST + 1, np.int64), 0, 0
-        for histories in samples.batches():
+        for _, histories in samples.stream():
             common = histories.codes <= _COMMONEST
             has = np.zeros((len(histories), _COMMONEST + 1), bool)
             has[histories.sample[common], histories.codes[common]] = True

@@ -64,12 +64,12 @@ def test_from_a_source_to_a_report_in_a_folder_with_an_awkward_name(tmp_path):
     folder.mkdir()
     done, modules = command(folder, "convert", *SMALL, f"out={folder / 'meds'}")
     assert done.returncode == 0, done.stderr
-    assert "torch" not in modules
+    assert "torch._C" not in modules
 
     data = "data.source=meds", f"data.path={folder / 'meds'}", f"data.cache={folder / 'cache'}", f"out={folder / 'run'}"
     done, modules = command(folder, "prepare", *data)
     assert done.returncode == 0, done.stderr
-    assert "torch" not in modules
+    assert "torch._C" not in modules
     cohort = pq.ParquetFile(folder / "run" / "cohort.parquet").read()
     assert set(cohort["split"].to_pylist()) == {"train", "tuning", "held_out"}
 

@@ -1,87 +1,135 @@
-"""WebDataset tar files of `.npy` members, written in order and read at known offsets."""
+"""WebDataset tar files of arrays. The library writes and streams them, and a seeded order reads them by offset."""
 
 import os
+import sys
 import tarfile
-from functools import lru_cache
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache, cached_property
 from io import BytesIO
+from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 
+from catchfm import storage
 from catchfm.errors import UserError
 
 SHARD_BYTES = 1 << 30
-
-
-def shard_path(folder: Path, shard: int) -> Path:
-    return folder / f"shard-{shard:06d}.tar"
+# Where a member lies: its shard, the offset of its first tar header, and that of its main array's values.
+_MEMBER = np.dtype([("shard", "i4"), ("start", "i8"), ("values", "i8")])
+_MEMBERS = "members.npy"
 
 
 class ArchiveWriter:
-    """Fills numbered shards. `tarfile.TarFile` is not used, as it keeps every member's header in memory."""
+    """Fills numbered shards with members. A member is one WebDataset sample, and should hold many rows."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._shard, self._size = folder, 0, 0
-        self._file = self._open()
+        self._folder = folder
+        self._members: list[tuple[int, int, int]] = []
+        self._open_shard = ExitStack()
+        self._shard = -1
+        self._size = SHARD_BYTES
 
-    def write(self, key: int, array: np.ndarray) -> tuple[int, int]:
-        """Add one sample, and return the shard and the offset at which its values start."""
+    def write(self, array: np.ndarray, **further: np.ndarray) -> int:
+        """Add a member of `KEY.npy` and a `KEY.NAME.npy` for each further array, and return its number."""
         if self._size >= SHARD_BYTES:
-            self._close()
-            self._shard, self._size = self._shard + 1, 0
-            self._file = self._open()
-        header = _npy_header(array.dtype.str, array.shape)
-        size = len(header) + array.nbytes
-        start = self._size + tarfile.BLOCKSIZE + len(header)
-        padding = bytes(-size % tarfile.BLOCKSIZE)
-        self._file.writelines((_tar_header(f"{key}.npy", size), header, array.tobytes(), padding))
-        self._size = start + array.nbytes + len(padding)
-        return self._shard, start
+            self._next_shard()
+        number, start = len(self._members), self._size
+        for suffix, values in {"npy": array, **{f"{name}.npy": values for name, values in further.items()}}.items():
+            content = BytesIO()
+            np.save(content, values)
+            self._writer.write({"__key__": f"{number:09d}", suffix: content.getvalue()})
+            end = self._size + tarfile.BLOCKSIZE + content.tell()
+            if suffix == "npy":
+                self._members.append((self._shard, start, end - array.nbytes))
+            self._size = end + -end % tarfile.BLOCKSIZE
+        return number
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._close()
+        self._open_shard.close()
+        storage.write_array(self._folder / _MEMBERS, np.array(self._members, _MEMBER))
 
-    def _open(self) -> BinaryIO:
-        return shard_path(self._folder, self._shard).open("wb", buffering=1 << 20)
+    def _next_shard(self) -> None:
+        self._open_shard.close()
+        self._shard += 1
+        self._size = 0
+        file = self._open_shard.enter_context(_shard_path(self._folder, self._shard).open("wb", buffering=1 << 20))
+        self._writer = self._open_shard.enter_context(_webdataset().TarWriter(file, encoder=False, mtime=0))
 
-    def _close(self) -> None:
-        with self._file:
-            self._file.write(bytes(2 * tarfile.BLOCKSIZE))
+
+@dataclass(frozen=True)
+class Archive:
+    """Reads the members' main arrays."""
+
+    folder: Path
+
+    def stream(self, members: np.ndarray) -> Iterator[np.ndarray]:
+        """The array of each of these rising member numbers. The members between them are not read."""
+        shards = self._members["shard"][members]
+        breaks = np.flatnonzero((np.diff(members) > 1) | (np.diff(shards) > 0)) + 1
+        for run in filter(len, np.split(members, breaks)):
+            yield from self._stream_run(run[0], len(run))
+
+    def read(self, members: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> bytes:
+        """Those bytes of the members' values, one range after another, in any order."""
+        places = self._members[members]
+        with ExitStack() as opened:
+            files = {
+                shard: opened.enter_context(_shard_path(self.folder, shard).open("rb", buffering=0)).fileno()
+                for shard in np.unique(places["shard"]).tolist()
+            }
+            descriptors = map(files.__getitem__, places["shard"].tolist())
+            content = b"".join(map(os.pread, descriptors, sizes.tolist(), (places["values"] + offsets).tolist()))
+        if len(content) != sizes.sum():
+            raise self._cut_short()
+        return content
+
+    @cached_property
+    def _members(self) -> np.ndarray:
+        return np.load(self.folder / _MEMBERS)
+
+    def _stream_run(self, first: int, count: int) -> Iterator[np.ndarray]:
+        """Neighbouring members of one shard."""
+        stages = _webdataset().tariterators
+        shard, start, _ = self._members[first]
+        with _shard_path(self.folder, shard).open("rb", buffering=1 << 20) as file:
+            file.seek(start)
+            samples = stages.group_by_keys(stages.tar_file_expander([{"url": file.name, "stream": file}]))
+            try:
+                for sample in islice(samples, count):
+                    count -= 1
+                    yield np.load(BytesIO(sample["npy"]), allow_pickle=False)
+            except tarfile.ReadError:
+                raise self._cut_short() from None
+        if count:  # a tar that is cut between members reads short with no error
+            raise self._cut_short()
+
+    def _cut_short(self) -> UserError:
+        return UserError(f"A shard in {self.folder} is cut short. Run the command again to rebuild it.")
 
 
-def read_ranges(folder: Path, shards: np.ndarray, offsets: np.ndarray, sizes: np.ndarray) -> bytes:
-    """Those bytes of the shards, one range after another."""
-    files = {shard: os.open(shard_path(folder, shard), os.O_RDONLY) for shard in np.unique(shards).tolist()}
+def _shard_path(folder: Path, shard: int) -> Path:
+    return folder / f"shard-{shard:06d}.tar"
+
+
+@cache
+def _webdataset() -> Any:
+    """The library. It imports torch if it can, which takes longer than most preparations and is not needed here."""
+    if "torch" in sys.modules:
+        import webdataset
+
+        return webdataset
+    sys.modules["torch"] = None  # type: ignore[assignment]
     try:
-        content = b"".join(map(os.pread, map(files.__getitem__, shards.tolist()), sizes.tolist(), offsets.tolist()))
+        import webdataset
     finally:
-        for file in files.values():
-            os.close(file)
-    if len(content) != sizes.sum():
-        raise UserError(f"A shard in {folder} is cut short. Run the command again to rebuild it.")
-    return content
-
-
-def _tar_header(name: str, size: int) -> bytes:
-    """tarfile's header for an unnamed member, with the name put in. Making each anew would be most of the work."""
-    header, spelt = _unnamed_tar_header(size), name.encode()
-    checksum = b"%06o" % (int(header[148:154], 8) + sum(spelt))
-    return b"".join((spelt, header[len(spelt) : 148], checksum, header[154:]))
-
-
-@lru_cache(maxsize=4096)
-def _unnamed_tar_header(size: int) -> bytes:
-    member = tarfile.TarInfo()
-    member.size = size
-    return member.tobuf(tarfile.USTAR_FORMAT)
-
-
-@lru_cache(maxsize=4096)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    header = BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": dtype, "fortran_order": False, "shape": shape})
-    return header.getvalue()
+        # This copy stays private, so that whoever imports the library later gets it with torch's classes.
+        for name in [name for name in sys.modules if name == "torch" or name.partition(".")[0] == "webdataset"]:
+            del sys.modules[name]
+    return webdataset

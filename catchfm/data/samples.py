@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm import storage
+from catchfm.data.ragged import batches_of, ragged_range
 from catchfm.data.shards import NO_DAY, Shards, day_number
-from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary, batches_of
+from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary
 from catchfm.errors import UserError
 
 
@@ -49,6 +50,20 @@ class Histories:
         """The same samples with only the events that this mask marks."""
         lengths = np.bincount(self.sample[events], minlength=len(self))
         return replace(self, codes=self.codes[events], days_before=self.days_before[events], lengths=lengths)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Those samples, which may repeat."""
+        events = self.events_of(rows)
+        facts = {"lengths": self.lengths[rows], "age": self.age[rows], "sex": self.sex[rows]}
+        return replace(self, codes=self.codes[events], days_before=self.days_before[events], **facts)
+
+    def events_of(self, rows: np.ndarray) -> np.ndarray:
+        """Where those samples' events lie, one sample after another."""
+        return ragged_range((np.cumsum(self.lengths) - self.lengths)[rows], self.lengths[rows])
+
+    def emptied(self) -> Self:
+        """The same people with no events."""
+        return self.keep(np.zeros(len(self.codes), bool))
 
 
 @dataclass(frozen=True)
@@ -98,9 +113,30 @@ class Samples:
 
     def cut(self, rows: np.ndarray) -> Histories:
         """The events in (t - history, t], age at t and sex, for those samples."""
+        distinct, record = self._distinct_patients(rows)
+        return self._cut(rows, distinct, record, self.shards.read(distinct))
+
+    def stream(self, share: int = 0, shares: int = 1) -> Iterator[tuple[np.ndarray, Histories]]:
+        """Rows and their histories, in one pass through the shards and in batches of bounded size.
+
+        Readers may each take one of `shares` stretches of the pass. The batches do not depend on their number.
+        """
+        order = self.shards.storage_order(self.patients)
+        batches = [order[part] for part in batches_of(self.shards.index["events"][self.patients[order]]) if len(part)]
+        batches = batches[len(batches) * share // shares : len(batches) * (share + 1) // shares]
+        patients = [self._distinct_patients(rows) for rows in batches]
+        records = self.shards.stream([distinct for distinct, _ in patients])
+        for rows, (distinct, record), events in zip(batches, patients, records, strict=True):
+            yield rows, self._cut(rows, distinct, record, events)
+
+    def _distinct_patients(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These samples' patients in the order of storage, and each sample's place among them."""
+        patients = self.patients[rows]
+        _, first, record = np.unique(self.shards.index["place"][patients], return_index=True, return_inverse=True)
+        return patients[first], record
+
+    def _cut(self, rows: np.ndarray, distinct: np.ndarray, record: np.ndarray, events: np.ndarray) -> Histories:
         patients, last_days = self.patients[rows], self.last_days[rows].astype(np.int64)
-        distinct, record = np.unique(patients, return_inverse=True)
-        events = self.shards.read(distinct)
         # Days are made to rise across all the records, so that one search finds every window.
         timeline = np.repeat(np.arange(len(distinct)) << 33, self.shards.index["events"][distinct]) + events[:, 0]
         if self.order is not None:
@@ -123,7 +159,7 @@ class Samples:
         return histories if used.all() else histories.keep(used)
 
     def batches(self) -> Iterator[Histories]:
-        """Every sample's history, in order and in batches of bounded size."""
+        """Every sample's history, in the samples' own order and in batches of bounded size."""
         return map(self.cut, batches_of(self.shards.index["events"][self.patients]))
 
     def thinned(self, negatives_per_case: float | None, random: np.random.Generator) -> np.ndarray:
@@ -152,7 +188,7 @@ class Samples:
 
     def _count_codes(self) -> tuple[dict[str, int], float]:
         totals = np.zeros(4)
-        for batch in self.batches():
+        for _, batch in self.stream():
             owners = batch.sample[batch.codes == UNKNOWN]
             shares = (1 / batch.lengths[owners]).sum()
             totals += np.array([len(batch.codes), len(owners), shares, np.count_nonzero(batch.lengths)])
@@ -160,14 +196,10 @@ class Samples:
         return {"events": int(events), "unknown": int(unknown)}, round(shares / histories, 9) if histories else np.nan
 
 
-def ragged_range(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """arange(start, start + length) for each pair, one after another."""
-    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-
-
 def _months_before(days: np.ndarray, months: int) -> np.ndarray:
     """Calendar months, where 31 March less one month is the last day of February."""
     dates = days.astype("datetime64[D]")
     month = dates.astype("datetime64[M]")
-    first, following = ((month - months + ahead).astype("datetime64[D]") for ahead in (0, 1))
-    return np.minimum(first + (dates - month.astype("datetime64[D]")), following - 1).astype(np.int64)
+    first, following = ((month + np.timedelta64(ahead - months, "M")).astype("datetime64[D]") for ahead in (0, 1))
+    last = following - np.timedelta64(1, "D")
+    return np.minimum(first + (dates - month.astype("datetime64[D]")), last).astype(np.int64)

@@ -1,11 +1,12 @@
 """Events to shards: one whole record for each patient, and an index for reading them in any order.
 
-A record is an int32 array with a row of (day since 1970, code number) for each event, sorted by both.
+A record is an int32 array with a row of (day since 1970, code number) for each event, sorted by both. A member of
+a shard holds the records of some patients end to end, and `patients.npy` has a row of (subject_id, events) for each.
 """
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -18,17 +19,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm import storage
-from catchfm.data.archive import ArchiveWriter, read_ranges
+from catchfm.data.archive import Archive, ArchiveWriter
+from catchfm.data.ragged import batches_of
 from catchfm.errors import UserError
 from catchfm.progress import progress
 from catchfm.sources.events import BIRTH, FEMALE, MALE, MODALITIES, Events
 
 NO_DAY = np.iinfo(np.int32).min
+# Run folders keep a checksum of these rows' bytes, taken while place, member and first are still 0.
 _INDEX = np.dtype(
     [
         ("subject_id", "i8"),
-        ("offset", "i8"),
-        ("shard", "i4"),
+        ("place", "i4"),  # in the order of storage
+        ("member", "i4"),
+        ("first", "i4"),  # row of that member
         ("events", "i4"),
         ("last_day", "i4"),
         ("birth_day", "i4"),
@@ -37,6 +41,7 @@ _INDEX = np.dtype(
 )
 # One int64 sorts a batch by patient, day and code.
 _BATCH_ROWS, _BITS, _DAY_ZERO = 1 << 18, 22, 1 << 20
+_MEMBER_EVENTS, _EVENT_BYTES = 1 << 16, 8
 _MICROSECONDS_A_DAY = 86_400_000_000
 # Rows that are not records get these in place of a code number.
 _FACTS = {BIRTH: -1, FEMALE: -2, MALE: -3}
@@ -82,10 +87,31 @@ class Shards:
         return np.searchsorted(self.index["subject_id"], subject_ids.to_numpy())
 
     def read(self, patients: np.ndarray) -> np.ndarray:
-        """The whole records of those rows of the index, one after another."""
+        """The whole records of those rows of the index, one after another, by offset."""
         rows = self.index[patients]
-        content = read_ranges(self.path, rows["shard"], rows["offset"], rows["events"].astype(np.int64) * 8)
-        return np.frombuffer(content, np.int32).reshape(-1, 2)
+        offsets, sizes = (rows[name].astype(np.int64) * _EVENT_BYTES for name in ("first", "events"))
+        return np.frombuffer(self._archive.read(rows["member"], offsets, sizes), np.int32).reshape(-1, 2)
+
+    def stream(self, batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """What `read` gives for each batch, in one pass. The patients must come in the order of storage."""
+        wanted = np.unique(self.index["member"][np.concatenate([*batches, np.zeros(0, int)])])
+        members = self._archive.stream(wanted)
+        current, records = -1, np.zeros((0, 2), np.int32)
+        for patients in batches:
+            pieces = [records[:0]]
+            for member, first, events in self.index[["member", "first", "events"]][patients].tolist():
+                if member != current:
+                    current, records = member, next(members)
+                pieces.append(records[first : first + events])
+            yield np.concatenate(pieces)
+
+    def storage_order(self, patients: np.ndarray) -> np.ndarray:
+        """The permutation that puts those rows of the index in the order of storage."""
+        return np.argsort(self.index["place"][patients], kind="stable")
+
+    @cached_property
+    def _archive(self) -> Archive:
+        return Archive(self.path)
 
 
 def day_number(day: date | None) -> int:
@@ -106,13 +132,23 @@ def _write(events: Events, folder: Path) -> None:
         for subject_ids, days, numbers in _whole_patients(events.files, codes["code"]):
             index, records = _split_records(subject_ids, days, numbers)
             checksum = zlib.crc32(records.data, zlib.crc32(index.data, checksum))
-            each = np.split(records, np.cumsum(index["events"])[:-1])
-            index["shard"], index["offset"] = zip(*map(archive.write, index["subject_id"].tolist(), each), strict=True)
+            _write_members(archive, index, records)
             parts.append(index)
             advance(len(days))
     index = np.concatenate(parts)
+    index["place"] = np.arange(len(index))
     storage.write_array(folder / "index.npy", index[np.argsort(index["subject_id"])])
     storage.write_json(folder / "checksum.json", checksum)
+
+
+def _write_members(archive: ArchiveWriter, index: np.ndarray, records: np.ndarray) -> None:
+    """Store a batch's records, and note in its index rows where they lie."""
+    starts = np.r_[0, np.cumsum(index["events"])]
+    for rows in batches_of(index["events"], _MEMBER_EVENTS):
+        first, end = starts[rows[0]], starts[rows[-1] + 1]
+        patients = np.c_[index["subject_id"][rows], index["events"][rows]]
+        index["member"][rows] = archive.write(records[first:end], patients=patients)
+        index["first"][rows] = starts[rows] - first
 
 
 def _number_codes(codes: pa.Table) -> pa.Table:

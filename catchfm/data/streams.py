@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from catchfm import storage
-from catchfm.data.samples import Histories, Samples, ragged_range
+from catchfm.data.ragged import ragged_range
+from catchfm.data.samples import Histories, Samples
 from catchfm.data.views.grid import GridShards, GridView
 from catchfm.data.views.tokens import Tokens
 
@@ -107,9 +108,10 @@ def _spans(start: int, stop: int, period: int) -> list[tuple[int, int, int]]:
 
 def _record_lengths(records: Samples, view: RecordView) -> np.ndarray:
     def measure(folder: Path) -> None:
-        storage.write_array(
-            folder / "lengths.npy", np.concatenate([view.whole(batch).lengths for batch in records.batches()])
-        )
+        lengths = np.zeros(len(records), np.int64)
+        for rows, histories in records.stream():
+            lengths[rows] = view.whole(histories).lengths
+        storage.write_array(folder / "lengths.npy", lengths)
 
     key = records.key, repr(view), storage.code_digest(Path(__file__).parent)
     return np.load(storage.cached(records.shards.path.parent, "lengths", key, measure) / "lengths.npy")

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -16,6 +15,7 @@ import pyarrow.parquet as pq
 
 from catchfm import storage
 from catchfm.data.config import VocabularyConfig
+from catchfm.data.ragged import batches_of
 from catchfm.data.shards import Shards, day_number
 from catchfm.errors import UserError, unknown
 from catchfm.sources.codes import describe, modality
@@ -151,18 +151,12 @@ def _merged(counted: pa.Table, aliases: dict[str, str]) -> pa.Table:
     return pa.Table.from_pylist(list(rows.values()), _SCHEMA)
 
 
-def batches_of(events: np.ndarray, budget: int = 1 << 19) -> Iterator[np.ndarray]:
-    """Runs of positions that hold about `budget` events each, so that memory follows neither count nor length."""
-    ends = np.flatnonzero(np.diff(np.cumsum(events.astype(np.int64) + 32) // budget)) + 1
-    for start, end in zip(np.r_[0, ends], np.r_[ends, len(events)], strict=True):
-        yield np.arange(start, end)
-
-
 def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None) -> np.ndarray:
     def count(folder: Path) -> None:
         counts = np.zeros(len(shards.codes), np.int64)
-        for batch in batches_of(shards.index["events"][patients]):
-            days, numbers = shards.read(patients[batch]).T
+        stored = patients[shards.storage_order(patients)]
+        for records in shards.stream([stored[batch] for batch in batches_of(shards.index["events"][stored])]):
+            days, numbers = records.T
             counts += np.bincount(numbers[days <= day_number(until)], minlength=len(counts))
         storage.write_array(folder / "counts.npy", counts)
 

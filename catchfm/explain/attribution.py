@@ -11,11 +11,11 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from scipy import sparse
 from torch import Tensor
 
+from catchfm.data.ragged import batches_of
 from catchfm.data.samples import Histories, Samples
-from catchfm.data.vocabulary import batches_of
 from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import Holdings, at_most, emptied, fall_without_each_code, shapley_values, take
+from catchfm.explain.deletion import Holdings, at_most, fall_without_each_code, shapley_values
 from catchfm.explain.paths import ArrayPaths, Path, paths_of
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
@@ -68,7 +68,7 @@ class Explainer:
         first = 0
         for histories in samples.batches() if len(samples) else ():
             for rows in batches_of(histories.lengths, 1 << 13 if self._paths else 1 << 16):
-                for part in at_most(self.model.scoring_batch_size, take(histories, rows)[0]):
+                for part in at_most(self.model.scoring_batch_size, histories.take(rows)):
                     yield first + np.arange(len(part)), part
                     first += len(part)
 
@@ -98,7 +98,7 @@ class Explainer:
     def _shapley_sampling(self, histories: Histories) -> Attribution:
         holdings = Holdings.of(histories)
         values = shapley_values(self.score, histories, holdings, _ORDERS)
-        total, start = np.bincount(holdings.sample, values, len(histories)), self.score(emptied(histories))
+        total, start = np.bincount(holdings.sample, values, len(histories)), self.score(histories.emptied())
         return Attribution.of(histories, holdings.shared_out(values), total, start, self.score(histories))
 
     def _integrated_gradients(self, histories: Histories, level: int = 0) -> Attribution:
@@ -106,7 +106,7 @@ class Explainer:
         result = self._along_path(histories, lambda path: _integrate(path, _STEPS[level]))
         rows = np.flatnonzero(result.error > TOLERANCE)
         if len(rows) and level + 1 < len(_STEPS):
-            missed, events = take(histories, rows)
+            missed, events = histories.take(rows), histories.events_of(rows)
             finer = self._integrated_gradients(missed, level + 1)
             for field in fields(Attribution):
                 getattr(result, field.name)[events if field.name == "events" else rows] = getattr(finer, field.name)

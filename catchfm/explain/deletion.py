@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from catchfm.data.samples import Histories, ragged_range
-from catchfm.data.vocabulary import batches_of
+from catchfm.data.ragged import batches_of
+from catchfm.data.samples import Histories
 
 Score = Callable[[Histories], np.ndarray]
 
@@ -42,22 +42,10 @@ class Holdings:
         return ranks
 
 
-def take(histories: Histories, rows: np.ndarray) -> tuple[Histories, np.ndarray]:
-    """Those samples, which may repeat, and the event that each of their events copies."""
-    lengths = histories.lengths[rows]
-    events = ragged_range((np.cumsum(histories.lengths) - histories.lengths)[rows], lengths)
-    facts = histories.age[rows], histories.sex[rows]
-    return Histories(histories.codes[events], histories.days_before[events], lengths, *facts), events
-
-
 def at_most(count: int, histories: Histories) -> Iterator[Histories]:
     """The same samples, in batches of that many."""
     for start in range(0, len(histories), count):
-        yield take(histories, np.arange(start, min(start + count, len(histories))))[0]
-
-
-def emptied(histories: Histories) -> Histories:
-    return histories.keep(np.zeros(len(histories.codes), bool))
+        yield histories.take(np.arange(start, min(start + count, len(histories))))
 
 
 def score_variants(
@@ -66,7 +54,7 @@ def score_variants(
     """The score of a variant of each of `rows`. `keep(variants, events)` says which events each variant has."""
     scores = np.empty(len(rows))
     for batch in filter(len, batches_of(histories.lengths[rows], 1 << 15)):
-        copies, events = take(histories, rows[batch])
+        copies, events = histories.take(rows[batch]), histories.events_of(rows[batch])
         scores[batch] = score(copies.keep(keep(batch[copies.sample], events)))
     return scores
 
@@ -88,7 +76,7 @@ def shapley_values(score: Score, histories: Histories, holdings: Holdings, order
         place = np.searchsorted(holdings.sample, holdings.sample) + ranks
         return after - np.where(ranks == 0, start, after[np.argsort(place)][place - 1])
 
-    start = score(emptied(histories))[holdings.sample]
+    start = score(histories.emptied())[holdings.sample]
     # An order is drawn over the vocabulary, so that a sample's values do not depend on its batch.
     draws = (np.random.default_rng(seed).random(holdings.code.max(initial=0) + 1) for seed in range(orders))
     return np.mean([effects(sign * draw[holdings.code]) for draw in draws for sign in (1, -1)], axis=0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from catchfm.data.samples import Histories
-from catchfm.explain.deletion import Holdings, Score, emptied, fall_without_each_code, score_variants, take
+from catchfm.explain.deletion import Holdings, Score, fall_without_each_code, score_variants
 
 # Pruning must keep this share of the activation, and a substitute this share of what its code gave.
 _KEPT_SHARE = 0.5
@@ -33,12 +33,12 @@ def neuron_graph(
     activation: Score, examples: Histories, shown: np.ndarray, similar: Callable[[int], np.ndarray]
 ) -> Graph:
     """`shown` marks the codes that may be named, and `similar` gives those most like a code, nearest first."""
-    rest = activation(emptied(examples))
+    rest = activation(examples.emptied())
     gain = activation(examples) - rest
     if not len(driven := np.flatnonzero(gain > 1e-4)):
         return Graph([], 0)
     rest = rest[driven]
-    pruned = prune(activation, take(examples, driven)[0], rest + _KEPT_SHARE * gain[driven])
+    pruned = prune(activation, examples.take(driven), rest + _KEPT_SHARE * gain[driven])
 
     holdings = Holdings.of(pruned)
     falls = fall_without_each_code(activation, pruned, holdings)
@@ -48,7 +48,7 @@ def neuron_graph(
     for code in np.argsort(-saliency)[:_MOST_CODES].tolist():
         if saliency[code] >= _LEAST_SALIENCY:
             own = holdings.code == code
-            holders, candidates = take(pruned, holdings.sample[own])[0], similar(code)[:_CANDIDATES]
+            holders, candidates = pruned.take(holdings.sample[own]), similar(code)[:_CANDIDATES]
             least = activation(holders).mean() - (1 - _KEPT_SHARE) * falls[own].mean()
             kept = [
                 other for other in candidates.tolist() if activation(_swapped(holders, code, other)).mean() >= least

@@ -17,7 +17,6 @@ from catchfm.data.views.text import TextView
 from catchfm.data.views.tokens import Tokens
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import emptied
 from catchfm.training.gradient import GradientPlugin
 
 # A code ID carries its event's number in the bits above these, through the view and the network, to an embedding layer.
@@ -51,7 +50,7 @@ class ArrayPaths:
         self._network, self._view = model.network, model.view()
 
     def __call__(self, histories: Histories) -> Path:
-        start, end = (torch.tensor(self._view(each), dtype=torch.float32) for each in (emptied(histories), histories))
+        start, end = (torch.tensor(self._view(each), dtype=torch.float32) for each in (histories.emptied(), histories))
         events = partial(by_event, self._view, histories)
         return Path(self._network, start, end, events, lambda values: values.reshape(len(values), -1).sum(1))
 

@@ -93,7 +93,7 @@ class Dataset:
         months, counts = np.array(sorted(self._written.records_by_month.items())).T
         last = months[counts >= 0.05 * np.median(counts)][-1].astype("datetime64[M]")
         future = counts[months.astype("datetime64[M]") >= _SHIFTED_AFTER].sum()
-        return str((last + 1).astype("datetime64[D]") - 1), bool(2 * future > counts.sum())
+        return str((last + np.timedelta64(1, "M")) - np.timedelta64(1, "D")), bool(2 * future > counts.sum())
 
     def _source_ids(self, subjects: np.ndarray) -> pa.Table:
         text = pa.array(subjects).cast(pa.string())

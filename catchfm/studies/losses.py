@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch.utils.data import default_convert
 
 from catchfm.config import Config
-from catchfm.data.samples import ragged_range
+from catchfm.data.ragged import ragged_range
 from catchfm.data.views.text import TextView
 from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.errors import UserError

@@ -42,7 +42,7 @@ class CountPlugin(FittedPlugin):
         every = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
         have = np.zeros((2, len(every.names)), np.int64)
         for label in (False, True):
-            for histories in train[train.labels == label].batches():
+            for _, histories in train[train.labels == label].stream():
                 have[int(label)] += np.bincount(every(histories).indices, minlength=len(every.names))
         strength = np.abs(signed_log_likelihood_ratio(have, np.bincount(train.labels, minlength=2)))
         common = np.flatnonzero(have.sum(0) >= self.config.min_samples)

@@ -10,14 +10,13 @@ from catchfm.data.samples import Samples
 
 def code_ratios(train: Samples, codes: int, windows_days: Sequence[float]) -> np.ndarray:
     """For each window before the prediction time, the signed ratio of having each code in it."""
-    have, row = np.zeros((len(windows_days), 2 * codes), np.int64), 0
-    for histories in train.batches():
+    have = np.zeros((len(windows_days), 2 * codes), np.int64)
+    for rows, histories in train.stream():
         pairs = histories.sample * codes + histories.codes
         for counts, days in zip(have, windows_days, strict=True):
             seen = np.sort(pairs[histories.days_before < days])
             sample, code = np.divmod(seen[np.diff(seen, prepend=-1) > 0], codes)
-            counts += np.bincount(train.labels[row + sample] * codes + code, minlength=2 * codes)
-        row += len(histories)
+            counts += np.bincount(train.labels[rows[sample]] * codes + code, minlength=2 * codes)
     totals = np.bincount(train.labels, minlength=2)
     return np.array([signed_log_likelihood_ratio(counts.reshape(2, codes), totals) for counts in have])
 

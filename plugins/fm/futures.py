@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catchfm.data.samples import Histories, Samples, ragged_range
+from catchfm.data.ragged import ragged_range
+from catchfm.data.samples import Histories, Samples
 from catchfm.data.streams import SampleStream, Stream
 from catchfm.data.views.tokens import Tokens, age_ids
 from catchfm.data.vocabulary import Vocabulary

@@ -1,5 +1,5 @@
+from dataclasses import astuple
 from datetime import date
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -7,7 +7,9 @@ import pytest
 import webdataset
 
 from catchfm.data import archive, shards
+from catchfm.data import samples as samples_module
 from catchfm.data.config import VocabularyConfig
+from catchfm.data.ragged import batches_of
 from catchfm.data.samples import Samples, _months_before
 from catchfm.errors import UserError
 from tests.data.records import samples_of, shards_of, vocabulary_of
@@ -85,16 +87,43 @@ def test_other_data_is_read_with_the_models_own_vocabulary(tmp_path):
         samples_of(people("ATC/N02BE01"), vocabulary, row).require_known_codes()
 
 
-def test_webdataset_reads_the_shards_however_patients_fall_across_batches_and_files(tmp_path, monkeypatch):
+def nine_records(tmp_path, monkeypatch):
     monkeypatch.setattr(shards, "_BATCH_ROWS", 4)
-    monkeypatch.setattr(archive, "SHARD_BYTES", 2048)
-    stored = shards_of(tmp_path, {n: [f"1970-01-{day + 1:02} X/{n}" for day in range(n + 1)] for n in range(9)})
+    monkeypatch.setattr(archive, "SHARD_BYTES", 8192)
+    return shards_of(tmp_path, {n: [f"1970-01-{day + 1:02} X/{n}" for day in range(n + 1)] for n in range(9)})
+
+
+def test_webdataset_reads_the_shards_however_patients_fall_across_batches_and_files(tmp_path, monkeypatch):
+    stored, read = nine_records(tmp_path, monkeypatch), {}
     files = sorted(map(str, stored.path.glob("*.tar")))
     assert len(files) > 1
-    read = {int(s["__key__"]): s["npy"] for s in webdataset.WebDataset(files, shardshuffle=False).decode()}
+    for member in webdataset.WebDataset(files, shardshuffle=False).decode():
+        subject_ids, events = member["patients.npy"].T
+        read |= zip(subject_ids.tolist(), np.split(member["npy"], events.cumsum()[:-1]), strict=True)
     assert {n: record.tolist() for n, record in read.items()} == {n: [[d, n] for d in range(n + 1)] for n in range(9)}
     assert stored.read(np.array([8, 0])).tolist() == [*read[8].tolist(), [0, 0]]
 
-    Path(files[-1]).write_bytes(b"")
+
+@pytest.mark.parametrize("shares", [1, 2, 20])
+def test_streaming_gives_each_sample_once_as_a_cut_by_offset_does(tmp_path, monkeypatch, shares):
+    monkeypatch.setattr(samples_module, "batches_of", lambda events: batches_of(events, budget=70))
+    stored = nine_records(tmp_path, monkeypatch)
+    rows = [(n, f"1970-01-0{day}") for n, day in [(8, 3), (0, 1), (3, 2), (8, 9), (3, 9), (3, 1), (4, 5), (7, 7)]]
+    samples = samples_of(stored, vocabulary_of(stored), rows)
+    batches = [batch for share in range(shares) for batch in samples.stream(share, shares)]
+    assert len(batches) > 2
+    assert sorted(row for found, _ in batches for row in found) == list(range(len(rows)))
+    for found, histories in batches:
+        np.testing.assert_equal(astuple(histories), astuple(samples.cut(found)))
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 512, 650])
+def test_a_shard_that_is_cut_short_is_refused_by_both_readers(tmp_path, monkeypatch, kept_bytes):
+    stored = nine_records(tmp_path, monkeypatch)
+    last = max(stored.path.glob("*.tar"))
+    last.write_bytes(last.read_bytes()[:kept_bytes])
+    everyone = stored.storage_order(np.arange(9))
     with pytest.raises(UserError, match="cut short"):
-        stored.read(np.array([8]))
+        stored.read(everyone)
+    with pytest.raises(UserError, match="cut short"):
+        list(stored.stream([everyone]))

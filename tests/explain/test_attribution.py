@@ -10,7 +10,7 @@ from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.errors import UserError
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import Holdings, fall_without_each_code, shapley_values, take
+from catchfm.explain.deletion import Holdings, fall_without_each_code, shapley_values
 from catchfm.explain.population import explain_population
 from catchfm.testing import planted
 from catchfm.training.gradient import GradientPlugin
@@ -62,7 +62,7 @@ def test_deleting_the_top_codes_does_far_more_than_deleting_random_ones(fitted):
 def test_a_persons_contributions_ignore_the_batch(fitted, name):
     model, samples = fitted(name)
     explainer, batch = Explainer(model), samples.cut(np.array([0, 2, 7, 8]))
-    alone, events = take(batch, np.array([2]))
+    alone, events = batch.take(np.array([2])), batch.events_of(np.array([2]))
     np.testing.assert_allclose(explainer(alone).events, explainer(batch).events[events], atol=1e-4)
     assert not len(explainer(samples.cut(np.array([planted.NO_HISTORY]))).events)
 

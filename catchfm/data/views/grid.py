@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from catchfm import storage
-from catchfm.data.archive import ArchiveWriter, read_ranges
+from catchfm.data.archive import Archive, ArchiveWriter
 from catchfm.data.samples import Histories, Samples
 
 NO_CODE = -1
@@ -51,20 +51,20 @@ class GridShards:
         self._shape, self._bytes = view.shape, int(np.prod(view.shape))
         key = samples.key, repr(view), storage.code_digest(Path(__file__).parents[1])
         self.path = storage.cached(samples.shards.path.parent, "grids", key, lambda to: self._write(samples, view, to))
-        self._members = np.load(self.path / "index.npy")
+        self._archive = Archive(self.path)
+        self._first_rows = np.load(self.path / "first_rows.npy")
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        first_row, shard, offset = self._members[np.searchsorted(self._members[:, 0], rows, "right") - 1].T
-        content = read_ranges(
-            self.path, shard, offset + (rows - first_row) * self._bytes, np.full(len(rows), self._bytes)
-        )
+        members = np.searchsorted(self._first_rows, rows, "right") - 1
+        offsets = (rows - self._first_rows[members]) * self._bytes
+        content = self._archive.read(members, offsets, np.full(len(rows), self._bytes))
         return np.frombuffer(bytearray(content), np.uint8).reshape(-1, *self._shape)
 
     @staticmethod
     def _write(samples: Samples, view: GridView, folder: Path) -> None:
-        members, row = [], 0
+        first_rows = [0]
         with ArchiveWriter(folder) as archive:
             for histories in samples.batches():
-                members.append((row, *archive.write(row, view(histories))))
-                row += len(histories)
-        storage.write_array(folder / "index.npy", np.array(members))
+                archive.write(view(histories))
+                first_rows.append(first_rows[-1] + len(histories))
+        storage.write_array(folder / "first_rows.npy", np.array(first_rows))

@@ -10,7 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from catchfm.data.samples import Histories, ragged_range
+from catchfm.data.ragged import ragged_range
+from catchfm.data.samples import Histories
 from catchfm.data.views import tokens
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.tokens import Tokens, TokenView

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catchfm.data.samples import Histories, ragged_range
+from catchfm.data.ragged import ragged_range
+from catchfm.data.samples import Histories
 
 AGE_EDGES_YEARS = np.arange(5, 105, 5)
 # The paper's five-day steps up to 100 days, then wider ones, so that four months differ from four years.
@@ -60,7 +61,7 @@ class TokenView:
     def whole(self, histories: Histories) -> Tokens:
         """Each sample's tokens, however many."""
         if self.demographics_only:
-            histories = histories.keep(np.zeros(len(histories.codes), bool))
+            histories = histories.emptied()
         sample, days = histories.sample, histories.days_before
         visit_starts = np.flatnonzero(histories.opens_visit)
         later = visit_starts[1:][np.diff(sample[visit_starts]) == 0] if self.gap_tokens else visit_starts[:0]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from catchfm.data.samples import Histories, ragged_range
+from catchfm.data.ragged import ragged_range
+from catchfm.data.samples import Histories
 from catchfm.data.views.tokens import AGE_EDGES_YEARS, FIRST_AGE, FIRST_CODE, FIRST_SEX, UNKNOWN_AGE
 
 
