@@ -15,7 +15,7 @@ bench: .venv/installed
 gpu: .venv/installed
 	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "No CUDA device was found.")'
 	$(BIN)/pytest -m cuda
-	$(BIN)/pytest -s tests/benchmarks/test_decoder.py
+	$(BIN)/pytest -s tests/benchmarks/test_gpu.py
 
 # mypy does not follow setup.cfg's package_dir, so it checks a tree of links laid out as the wheel is.
 lint: .venv/installed

@@ -1,6 +1,6 @@
 """A fitted model's scores on a cohort's tuning and held-out rows, and the results that follow from them."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from catchfm import storage
 from catchfm.cohort.build import resolved
+from catchfm.config import recorded
 from catchfm.data.samples import Samples
 from catchfm.drift import Profile
 from catchfm.errors import UserError
@@ -21,8 +22,8 @@ from catchfm.preparation import Prepared
 from catchfm.screening import Screener, with_log_odds
 from catchfm.sources.simulator.truth import true_risk
 from catchfm.training.plugin import Plugin
+from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
-from catchfm.training.trainer import predict
 
 _SCORES = "scores.parquet"
 _KEPT = ["subject_id", "prediction_time", "boolean_value", "age", "sex", "visits", "prior_cancer", "log_odds"]
@@ -76,7 +77,7 @@ class Assessment:
             true_risk=true_risk(data.events, rules.task, held_out, *window) if first_codes else None,
             source=data.events.info,
             model=config.model["name"],
-            config=asdict(config),
+            config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
             extra=extra | {"codes": self._samples(held_out).count_codes()},
         )

@@ -1,7 +1,7 @@
 """A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ _PATHS = (
     "vocabulary.code_map",
     "pretrain.start_from",
 )
+_EXTENSIONS = ("callbacks", "logger")  # keys of `trainer`
 _RECIPES: dict[str, recipes.Kind] = {"data.source": "source", "cohort.task": "task", "cohort.design": "design"}
 
 
@@ -86,7 +87,11 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
         if not (model := _get(values, "model", "name")):
             raise UserError("Name a model, with --config or model.name. `catchfm list` shows both.")
         layers.insert(0, plugin_class(str(model)).defaults)
+    # Callbacks and loggers may be objects, which OmegaConf cannot hold.
+    trainer = values["trainer"] if isinstance(values.get("trainer"), dict) else {}
+    extensions = {key: trainer.pop(key) for key in _EXTENSIONS if key in trainer}
     config = typed(Config, merge(*layers, values))
+    config.trainer |= extensions
     if with_model:
         config.model |= asdict(config.model_config)
         if config.train.label_fraction < 1:
@@ -94,9 +99,18 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     return config
 
 
+def recorded(config: Config) -> dict[str, Any]:
+    """Every key but the user's callbacks and loggers, whose arguments may hold an API key."""
+    return asdict(replace(config, trainer=without_extensions(config.trainer)))
+
+
+def without_extensions(trainer: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in trainer.items() if key not in _EXTENSIONS or value is False}
+
+
 def portable(config: Config) -> dict[str, Any]:
-    """Every key, with paths that name the same files from any working folder."""
-    values = asdict(config)
+    """The same, with paths that name the same files from any working folder."""
+    values = recorded(config)
     for key, value in flat(values).items():
         if value and (key in _PATHS or (key in _RECIPES and value not in recipes.shipped(_RECIPES[key]))):
             values = merge(values, nested(key, str(Path(value).expanduser().resolve())))

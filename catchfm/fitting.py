@@ -133,7 +133,7 @@ class Fitting:
             summary["resumed_from_step"] += job.steps_done
             record = phases.train(self._new_model(), samples, tuning, config.train, job).card["training"]
             summary["train"] = {"steps": record["step"], "best_step": record["best_step"], "seconds": record["seconds"]}
-            summary["train"] |= {"rows": len(samples), "cases": int(samples.labels.sum())}
+            summary["train"] |= {"rows": len(samples), "cases": int(samples.labels.sum())} | _speed(record, "samples")
         if FIRST_RANK:
             storage.remove(folder.checkpoints)
         return summary
@@ -180,6 +180,7 @@ class Fitting:
             folder.checkpoints / phase,
             folder.path / "logs" / phase,
             result,
+            config.evaluation.specificity,
         )
 
 
@@ -194,9 +195,16 @@ def _pretraining_summary(model: SavedModel, tokens_per_step: int) -> dict[str, A
     record = model.card["training"]
     return {
         "loss": record["curves"]["tuning_loss"][-1][1],
-        "tokens_per_second": record["timed_targets"] / record["timed_seconds"] if record["timed_seconds"] else None,
         "vocabulary_size": len(model.vocabulary),
         "steps": record["step"],
         "tokens": record["step"] * tokens_per_step,
         "seconds": record["seconds"],
+        **_speed(record, "tokens"),
     }
+
+
+def _speed(record: dict[str, Any], unit: str) -> dict[str, Any]:
+    """Of the steps after the warm-up, without validation and checkpoints."""
+    seconds, at_peak = record["timed_seconds"], record.get("seconds_at_peak")
+    speed = {f"{unit}_per_second": record["timed_targets"] / seconds if seconds else None}
+    return speed | ({"mfu": at_peak / seconds} if at_peak else {}) | {"execution": record.get("execution", {})}

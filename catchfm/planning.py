@@ -1,6 +1,7 @@
 """What a run would need, for `--dry-run` and for refusing one that cannot fit."""
 
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +17,11 @@ from catchfm.evaluation.summary import plain_console, plain_table
 from catchfm.fitting import Fitting, check_model, earlier_vocabulary, new_model, pretrains
 from catchfm.preparation import Prepared, prepare
 from catchfm.run_folder import RunFolder
-from catchfm.training import hardware
-from catchfm.training.footprint import Footprint, footprint
-from catchfm.training.gradient import Decoder, GradientPlugin, Phase
+from catchfm.training.config import PhaseConfig
+from catchfm.training.footprint import Footprint
+from catchfm.training.gradient import Decoder, GradientPlugin, Phase, count_weights
+from catchfm.training.hardware import USABLE_SHARE, Devices
+from catchfm.training.phases import budget_note
 from catchfm.training.plugin import Plugin
 from catchfm.training.trainer import make_trainer
 
@@ -35,20 +38,18 @@ def require_fit(config: Config, codes: int = 1) -> None:
     """Refuse a decoder that needs more memory than a device has. Before the data is read, `codes` is a lower bound."""
     if not isinstance(model := sized_model(config, codes), Decoder):
         return
-    trainer = make_trainer(model, config.trainer)
-    devices, bf16 = trainer.num_devices * trainer.num_nodes, trainer.precision == "bf16-mixed"
-    available = hardware.memory_bytes(trainer.strategy.root_device, trainer.num_devices)
-    if (needed := _footprint(config, codes, devices, bf16).bytes_per_device) <= available:
+    devices = Devices.of(make_trainer(model, config.trainer))
+    if (needed := _least_bytes(config, codes, devices)) <= (available := devices.memory_bytes):
         return
 
     # A size is named only if it leaves room for the tensors' overheads and, until it is known, for a large vocabulary.
     def fits(other: Config) -> bool:
-        return _footprint(other, codes if codes > 1 else NHIRD_CODES, devices, bf16).bytes_per_device < 0.85 * available
+        return _least_bytes(other, codes if codes > 1 else NHIRD_CODES, devices) < USABLE_SHARE * available
 
     sizes = {name: size for name, size in _shipped_configs(config.model["name"]).items() if fits(size)}
     advice = ["more devices"]
     if sizes:
-        advice.insert(0, f"--config {max(sizes, key=lambda name: _footprint(sizes[name], codes, 1, bf16).weights)}")
+        advice.insert(0, f"--config {max(sizes, key=lambda name: _weights(sizes[name], codes))}")
     lean = {
         name: replace(getattr(config, name), micro_batch_size=1, activation_checkpointing=True)
         for name in ("pretrain", "train")
@@ -75,16 +76,18 @@ def print_plan(config: Config) -> None:
     data = prepare(config, earlier_vocabulary(config))
     model = new_model(config, Fitting(config, data, RunFolder(Path(config.out))).vocabulary)
     rows = _data_rows(config, data, model)
-    columns = {"This data": dict(rows)}
+    columns, notes = {"This data": dict(rows)}, []
     if isinstance(model, Decoder):
         items = BlockStream(data.records(config.cohort.pretrain_split, model.vocabulary), model.record_view(), 0)
         sizes = {"This data": len(model.vocabulary)}
         sizes |= {"With NHIRD's vocabulary": NHIRD_CODES} if data.events.info["simulated"] else {}
         columns = {name: rows | _decoder_rows(config, codes, items.items_per_epoch) for name, codes in sizes.items()}
+        if pretrains(config) and (note := budget_note(model, config.pretrain, items.items_per_epoch)):
+            notes.append(note)
     table = plain_table(columns)
     for row in columns["This data"]:
         table.add_row(row, *(column[row] for column in columns.values()))
-    plain_console().print(table, "Nothing was trained.")
+    plain_console().print(table, *notes, "Nothing was trained.")
 
 
 def _data_rows(config: Config, data: Prepared, model: Plugin) -> dict[str, str]:
@@ -97,14 +100,14 @@ def _data_rows(config: Config, data: Prepared, model: Plugin) -> dict[str, str]:
             rows["Training steps, at most"] = f"{model.steps(config.train, epoch):,}"
             model.features = model.select_features(samples)
             with torch.device("meta"):
-                rows["Weights"] = f"{sum(weight.numel() for weight in model.build().parameters()):,}"
+                rows["Weights"] = f"{count_weights(model.build()):,}"
     return rows
 
 
 def _decoder_rows(config: Config, codes: int, blocks_per_epoch: float) -> dict[str, str]:
     model, bf16 = sized_model(config, codes), str(config.trainer.get("precision", "bf16")).startswith("bf16")
     assert isinstance(model, Decoder)
-    rows = {"Vocabulary": f"{codes:,}", "Weights": f"{_footprint(config, codes, 1, bf16).weights:,}"}
+    rows = {"Vocabulary": f"{codes:,}", "Weights": f"{_weights(config, codes):,}"}
     if pretrains(config):
         steps = model.steps(config.pretrain, blocks_per_epoch)
         tokens = steps * config.pretrain.batch_size * model.record_view().context
@@ -114,20 +117,32 @@ def _decoder_rows(config: Config, codes: int, blocks_per_epoch: float) -> dict[s
         rows["Pretraining FLOPs"] = f"{model.flops_per_token() * tokens:.3g}"
     asked = config.trainer.get("devices")
     per_node = len(asked) if isinstance(asked, list) else asked
-    counts = (
-        [per_node * config.trainer.get("num_nodes", 1)]
-        if isinstance(per_node, int) and per_node > 0
-        else [1, 2, 4, 8, 16]
-    )
-    for devices in counts:
-        needed = _footprint(config, codes, devices, bf16).bytes_per_device
-        rows[f"Memory per device, on {devices} in {'bf16' if bf16 else 'fp32'}"] = f"{needed / 1e9:,.1f} GB"
+    if isinstance(per_node, int) and per_node > 0:
+        count = per_node * config.trainer.get("num_nodes", 1)
+        layouts = [(count, per_node if config.trainer.get("strategy") == "hsdp" else count)]
+    else:
+        layouts = [(count, count) for count in (1, 2, 4, 8, 16)]
+    for count, shards in layouts:
+        needed = _least_bytes(config, codes, Devices(config.trainer.get("accelerator", "cuda"), count, shards, bf16))
+        rows[f"Least memory per device, on {count} in {'bf16' if bf16 else 'fp32'}"] = f"{needed / 1e9:,.1f} GB"
     return rows
 
 
-def _footprint(config: Config, codes: int, devices: int, bf16: bool) -> Footprint:
-    """The most that either phase needs."""
+def _weights(config: Config, codes: int) -> int:
+    return max(footprint.weights for _, footprint in _footprints(config, codes, Devices()))
+
+
+def _least_bytes(config: Config, codes: int, devices: Devices) -> int:
+    """What the larger phase needs, with micro-batches of one sequence unless the config sets more."""
+    needs = []
+    for section, footprint in _footprints(config, codes, devices):
+        sequences = min(section.micro_batch_size or 1, ceil(section.batch_size / devices.count))
+        needs.append(footprint.bytes_per_device(sequences, devices, bool(section.defer_gradient_sync)))
+    return max(needs)
+
+
+def _footprints(config: Config, codes: int, devices: Devices) -> list[tuple[PhaseConfig, Footprint]]:
     model = sized_model(config, codes)
     assert isinstance(model, Decoder)
-    phases = [Phase(section, steps=1, seed=0) for section in (config.pretrain, config.train) if not section.skipped]
-    return Footprint(*map(max, zip(*(footprint(model, phase, devices, bf16) for phase in phases), strict=True)))
+    sections = [section for section in (config.pretrain, config.train) if not section.skipped]
+    return [(section, model.footprint(Phase(section, steps=1, seed=0, devices=devices))) for section in sections]

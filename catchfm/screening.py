@@ -25,8 +25,9 @@ from catchfm.run_folder import RunFolder
 from catchfm.settings import flat, merge, typed, typed_date, within
 from catchfm.sources.convert import load_events
 from catchfm.training.plugin import Plugin
+from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
-from catchfm.training.trainer import predict
+from catchfm.training.trainer import on_best_device
 
 _RULES = "screening.json"
 
@@ -111,7 +112,9 @@ class Screener:
         person = rows["last_day"], pc.floor(rows["age"]).cast(pa.int64()), rows["sex"], rows["visits"]
         table = pa.table([rank, rows["source_id"], pa.array(risk, pa.float32()), rank <= flagged, *person], COLUMNS)
         if flagging.reasons:
-            table = _with_reasons(table, model, samples[order[:flagged]], flagging.reasons)
+            table = _with_reasons(
+                table, on_best_device(model, config.trainer), samples[order[:flagged]], flagging.reasons
+            )
         warnings = Profile.of(samples).differences(self.profile, self.model.vocabulary.codes)
         if self.calibration.weak:
             warnings.append("The model's output did not rise with risk on its tuning patients.")

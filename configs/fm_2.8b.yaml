@@ -1,4 +1,4 @@
 base: fm_paper
 model: {layers: 32, width: 2560, heads: 32}
-pretrain: {learning_rate: 6.0e-6, micro_batch_size: 2}
-train: {learning_rate: 6.0e-6, micro_batch_size: 2}
+pretrain: {learning_rate: 6.0e-6}
+train: {learning_rate: 6.0e-6}

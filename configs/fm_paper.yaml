@@ -11,7 +11,6 @@ model:
   embedding_rate: 1.0
 pretrain: &optimiser
   batch_size: 64
-  micro_batch_size: 4
   epochs: 1
   learning_rate: 1.0e-5
   betas: [0.9, 0.999]

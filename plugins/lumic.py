@@ -63,6 +63,7 @@ class Lumic(GradientPlugin):
         "train": {"batch_size": 128, "epochs": 30, "learning_rate": 5e-4, "weight_decay": 0.1, "warmup": 0.02}
     }
     scoring_batch_size = 256
+    best_on = "one_gpu"
 
     def select_features(self, train: Samples) -> dict[str, Any]:
         (ratio,) = code_ratios(train, len(self.vocabulary), [self.config.months * DAYS_A_MONTH])

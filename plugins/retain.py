@@ -64,6 +64,8 @@ class Retain(BagPlugin):
             super().__post_init__()
             require_at_least(self, 1, "visits", "width")
 
+    best_on = "cpu"  # a step is thousands of small operations, one after another
+
     def view(self) -> VisitView:
         return VisitView(self.config.visits)
 

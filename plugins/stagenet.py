@@ -82,6 +82,7 @@ class StageNet(BagPlugin):
             require_at_least(self, 1, "visits", "width", "levels", "level_width", "window")
 
     defaults: ClassVar = {"train": BagPlugin.defaults["train"] | {"learning_rate": 5e-3}}
+    best_on = "cpu"  # a step is thousands of small operations, one after another
 
     def view(self) -> VisitView:
         return VisitView(self.config.visits)

@@ -24,7 +24,7 @@ from catchfm.data.views.text import TextView, phrases
 from catchfm.data.views.tokens import EOS, Tokens
 from catchfm.errors import UserError, require_at_least
 from catchfm.progress import FIRST_RANK
-from catchfm.training.gradient import Decoder, Phase
+from catchfm.training.gradient import Decoder, Phase, count_weights
 from catchfm.training.layers import LogOdds
 
 _PHRASES, _CHUNK_TOKENS = "phrases.safetensors", 512
@@ -97,7 +97,7 @@ class TextLLM(Decoder):
 
     def blocks(self, network: nn.Module) -> Iterable[nn.Module]:
         lists = (module for module in network.modules() if isinstance(module, nn.ModuleList))
-        return max(lists, key=_weights, default=())
+        return max(lists, key=count_weights, default=())
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -130,7 +130,7 @@ class TextLLM(Decoder):
     @cached_property
     def _block_weights(self) -> int:
         with torch.device("meta"):
-            return sum(map(_weights, self.blocks(self._language_model())))
+            return sum(map(count_weights, self.blocks(self._language_model())))
 
     def _language_model(self) -> Any:
         """Published weights are read only where they are the ones that training starts from."""
@@ -174,7 +174,3 @@ class TextLLM(Decoder):
             raise UserError(
                 f"{self.config.path} cannot be loaded: {str(error).strip().splitlines()[0]} {advice}"
             ) from None
-
-
-def _weights(module: nn.Module) -> int:
-    return sum(weight.numel() for weight in module.parameters())

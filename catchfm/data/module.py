@@ -1,91 +1,150 @@
-"""The LightningDataModule. A step's items depend on its number alone, and ranks and workers only slice them."""
+"""The LightningDataModules. Batches depend on the data and the seed alone. Ranks and workers only share them out."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
-from lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+from lightning import LightningDataModule, Trainer
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_convert, get_worker_info
 
-from catchfm.data.streams import Stream
+from catchfm.data.micro_batches import MicroBatchLimit
+from catchfm.data.samples import Samples
+from catchfm.data.streams import SampleStream, Stream, View
 
 
-class Part(NamedTuple):
-    """One forward pass. A rank with nothing to do gets a spare one, since sharded ranks must move in step."""
+class MicroBatch(NamedTuple):
+    """One forward pass. A rank with nothing to do gets a dummy one, since sharded ranks must move in step."""
 
     inputs: Any
     targets: Any
-    first_item: int
-    spare: bool
+    is_dummy: bool
 
 
 class Step(NamedTuple):
-    number: int
-    parts: list[Part]  # this rank's
-    targets: int  # over all ranks
+    number: int  # from 0
+    micro_batches: list[MicroBatch]  # this rank's
+    num_targets: int  # over all ranks
+    flops: float  # this rank's, or 0 if they are not counted
 
 
-@dataclass
+class Loading(NamedTuple):
+    limit: MicroBatchLimit
+    workers: int
+
+
+@dataclass(frozen=True)
 class Steps(Dataset[Step]):
+    """The first `items` of a stream, as one rank sees them."""
+
     stream: Stream
     items: int
     batch_size: int
-    micro_batch_size: int | None
-    rank: int
-    ranks: int
+    limit: MicroBatchLimit
+    rank: int = 0
+    ranks: int = 1
+    count_flops: Callable[[Any, Any], float] | None = None
 
     def __len__(self) -> int:
         return ceil(self.items / self.batch_size)
 
     def __getitem__(self, number: int) -> Step:
-        start, stop = number * self.batch_size, min((number + 1) * self.batch_size, self.items)
-        passes = ceil((stop - start) / (self.ranks * (self.micro_batch_size or self.batch_size)))
-        edges = (start + np.arange(passes * self.ranks + 1) * (stop - start) // (passes * self.ranks)).tolist()
-        mine = range(self.rank, passes * self.ranks, self.ranks)
-        spans = ((edges[part], edges[part + 1]) for part in mine)
-        parts = [Part(*self.stream.load(a, max(b, a + 1)), first_item=a, spare=a == b) for a, b in spans]
-        return Step(number, parts, self.stream.targets(start, stop))
+        start = number * self.batch_size
+        stop = min(start + self.batch_size, self.items)
+        edges = self.limit.edges(self._costs(start, stop), self.ranks)
+        micro_batches, flops = [], 0.0
+        for position in range(self.rank, len(edges) - 1, self.ranks):
+            first, last = start + edges[position], start + edges[position + 1]
+            is_dummy = first == last
+            loaded = self.stream.load(start, start + 1) if is_dummy else self.stream.load(first, last)
+            inputs, targets = default_convert(loaded)
+            micro_batches.append(MicroBatch(inputs, targets, is_dummy))
+            if self.count_flops and not is_dummy:
+                flops += self.count_flops(inputs, targets)
+        return Step(number, micro_batches, self.stream.targets(start, stop), flops)
+
+    def _costs(self, start: int, stop: int) -> np.ndarray:
+        if self.limit.count_tokens and isinstance(self.stream, SampleStream):
+            return self.limit.count_tokens(self.stream.histories(start, stop))
+        return np.ones(stop - start, np.int64)
 
 
-class StreamModule(LightningDataModule):
-    """Trains for `steps` steps from `first_step`, and evaluates the first `evaluated_items` of another stream once."""
+@dataclass(eq=False)
+class TrainingData(LightningDataModule):
+    """Steps `first_step` to `steps` of one stream, and the first `tuning_items` of another for validation."""
 
-    def __init__(
-        self,
-        *,
-        evaluated: Stream,
-        evaluated_items: int,
-        batch_size: int,
-        micro_batch_size: int | None,
-        workers: int,
-        train: Stream | None = None,
-        steps: int = 0,
-    ) -> None:
+    train: Stream
+    tuning: Stream
+    tuning_items: int
+    batch_size: int
+    first_step: int
+    steps: int
+    loading: Callable[[], Loading]  # called once the ranks have started, and know each other's memory
+    count_flops: Callable[[Any, Any], float] | None = None
+
+    def __post_init__(self) -> None:
         super().__init__()
-        self.train, self.steps, self.first_step = train, steps, 0
-        self.evaluated, self.evaluated_items = evaluated, evaluated_items
-        self.batch_size, self.micro_batch_size, self.workers = batch_size, micro_batch_size, workers
 
     def train_dataloader(self) -> DataLoader[Step]:
-        assert self.train
-        return self._loader(self.train, self.steps * self.batch_size, self.batch_size, self.first_step)
+        steps = replace(self._steps(self.train, self.steps * self.batch_size), count_flops=self.count_flops)
+        return _loader(steps, self.trainer, self.loading().workers, sampler=range(self.first_step, self.steps))
 
-    def predict_dataloader(self) -> DataLoader[Step]:
-        assert self.trainer
-        one_pass = self.trainer.world_size * (self.micro_batch_size or ceil(self.batch_size / self.trainer.world_size))
-        return self._loader(self.evaluated, self.evaluated_items, one_pass, 0)
+    def val_dataloader(self) -> DataLoader[Step]:
+        return _loader(self._steps(self.tuning, self.tuning_items), self.trainer, self.loading().workers)
 
-    def _loader(self, stream: Stream, items: int, batch_size: int, first_step: int) -> DataLoader[Step]:
+    def _steps(self, stream: Stream, items: int) -> Steps:
         assert self.trainer
-        steps = Steps(
-            stream, items, batch_size, self.micro_batch_size, self.trainer.global_rank, self.trainer.world_size
-        )
-        return DataLoader(
-            steps,
-            batch_size=None,
-            sampler=range(first_step, len(steps)),
-            num_workers=self.workers,
-            multiprocessing_context="fork" if self.workers else None,
-            pin_memory=self.trainer.strategy.root_device.type == "cuda",
-        )
+        ranks = self.trainer.global_rank, self.trainer.world_size
+        return Steps(stream, items, self.batch_size, self.loading().limit, *ranks)
+
+
+class ScoringBatch(NamedTuple):
+    rows: Any  # of the samples
+    inputs: Any
+
+
+@dataclass(frozen=True)
+class ScoringBatches(IterableDataset[ScoringBatch]):
+    """Every sample once, streamed from the shards. Each worker of each rank reads its own stretch of them."""
+
+    samples: Samples
+    view: View
+    limit: MicroBatchLimit
+    rank: int = 0
+    ranks: int = 1
+
+    def __iter__(self) -> Iterator[ScoringBatch]:
+        info = get_worker_info()
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        for rows, histories in self.samples.stream(self.rank * workers + worker, self.ranks * workers):
+            for within, micro_batch in self.limit.split(histories):
+                yield ScoringBatch(rows[within], self.view(micro_batch))
+
+
+@dataclass(eq=False)
+class ScoringData(LightningDataModule):
+    samples: Samples
+    view: View
+    loading: Loading
+
+    def __post_init__(self) -> None:
+        super().__init__()
+
+    def predict_dataloader(self) -> DataLoader[ScoringBatch]:
+        assert self.trainer
+        ranks = self.trainer.global_rank, self.trainer.world_size
+        batches = ScoringBatches(self.samples, self.view, self.loading.limit, *ranks)
+        return _loader(batches, self.trainer, self.loading.workers)
+
+
+def _loader(batches: Dataset[Any], trainer: Trainer | None, workers: int, **options: Any) -> DataLoader[Any]:
+    assert trainer
+    return DataLoader(
+        batches,
+        batch_size=None,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+        pin_memory=trainer.strategy.root_device.type == "cuda",
+        **options,
+    )

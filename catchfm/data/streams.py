@@ -49,12 +49,19 @@ class SampleStream:
         self.items_per_epoch: float = len(self._order(0))
 
     def load(self, start: int, stop: int) -> tuple[Any, np.ndarray]:
-        rows = np.concatenate([self._order(epoch)[a:b] for epoch, a, b in _spans(start, stop, len(self._order(0)))])
+        rows = self._rows(start, stop)
         inputs = self._stored(rows) if self._stored else self._view(self.samples.cut(rows))
         return inputs, self.samples.labels[rows].astype(np.float32)
 
     def targets(self, start: int, stop: int) -> int:
         return stop - start
+
+    def histories(self, start: int, stop: int) -> Histories:
+        return self.samples.cut(self._rows(start, stop))
+
+    def _rows(self, start: int, stop: int) -> np.ndarray:
+        spans = _spans(start, stop, int(self.items_per_epoch))
+        return np.concatenate([self._order(epoch)[first:last] for epoch, first, last in spans])
 
     def _epoch_order(self, epoch: int) -> np.ndarray:
         if self._seed is None:

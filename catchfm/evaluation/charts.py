@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from catchfm.evaluation.evidence import Risks
@@ -47,23 +48,31 @@ def risk_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Chart]:
 
 @styled
 def training_charts(curves: Mapping[str, Mapping[str, list]]) -> list[Chart]:
+    losses = {"loss": "Training", "tuning_loss": "Tuning"}
+    metrics = {"tuning_auroc": "AUROC", "tuning_auprc": "Average precision"}
+    metrics["tuning_sensitivity_at_specificity"] = "Sensitivity"
+    about_loss = "Loss on the training and the tuning patients."
+    about_metrics = "As training went on. Sensitivity is at the set specificity."
     charts = []
-    for phase, title in {"pretrain": "Pretraining", "train": "Training"}.items():
+    for phase, names, quantity, title, caption in [
+        ("pretrain", losses, "Loss", "Pretraining", about_loss),
+        ("train", losses, "Loss", "Training", about_loss),
+        ("train", metrics, "Score", "Screening on tuning", about_metrics),
+    ]:
         logged = curves.get(phase) or {}
-        lines = {name: logged.get(key) for key, name in {"loss": "Training", "tuning_loss": "Tuning"}.items()}
-        if not any(lines.values()):
-            continue
-        axes = new_axes("Step", "Loss", percent_x=False, percent_y=False)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-        for index, (name, points) in enumerate(lines.items()):
-            if points:
-                parts = np.array_split(np.array(points, np.float64), min(len(points), 200))
-                steps, losses = np.transpose([part.mean(axis=0) for part in parts])
-                axes.plot(
-                    steps, losses, label=name, marker="o" if len(parts) < 30 else "", markersize=3, **pen_for(index)
-                )
-        charts.append(chart_of(axes, title, "Loss on the training and the tuning patients."))
+        if lines := {name: logged[key] for key, name in names.items() if logged.get(key)}:
+            charts.append(chart_of(_by_step(lines, quantity), title, caption))
     return charts
+
+
+def _by_step(lines: Mapping[str, list], quantity: str) -> Axes:
+    axes = new_axes("Step", quantity, percent_x=False, percent_y=False)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    for index, (name, points) in enumerate(lines.items()):
+        parts = np.array_split(np.array(points, np.float64), min(len(points), 200))
+        steps, values = np.transpose([part.mean(axis=0) for part in parts])
+        axes.plot(steps, values, label=name, marker="o" if len(parts) < 30 else "", markersize=3, **pen_for(index))
+    return axes
 
 
 def _calibration(risk: np.ndarray, labels: np.ndarray) -> Chart:

@@ -15,7 +15,7 @@ from catchfm.data.ragged import batches_of
 from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import Holdings, at_most, fall_without_each_code, shapley_values
+from catchfm.explain.deletion import Holdings, fall_without_each_code, shapley_values
 from catchfm.explain.paths import ArrayPaths, Path, paths_of
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
@@ -66,11 +66,13 @@ class Explainer:
     def batches(self, samples: Samples) -> Iterator[tuple[np.ndarray, Histories]]:
         """Rows of `samples` and their histories, few enough at a time for a backward pass."""
         first = 0
+        on_cpu = self.model.device.type == "cpu"
+        budget = 1 << 13 if self._paths and on_cpu else 1 << 17
         for histories in samples.batches() if len(samples) else ():
-            for rows in batches_of(histories.lengths, 1 << 13 if self._paths else 1 << 16):
-                for part in at_most(self.model.scoring_batch_size, histories.take(rows)):
-                    yield first + np.arange(len(part)), part
-                    first += len(part)
+            for rows in batches_of(histories.lengths, budget):
+                for within, part in self.model.micro_batches(histories.take(rows), gradients=bool(self._paths)):
+                    yield first + rows[within], part
+            first += len(histories)
 
     def __call__(self, histories: Histories) -> Attribution:
         return getattr(self, f"_{self.method}")(histories)
@@ -86,7 +88,7 @@ class Explainer:
         return self(histories).events
 
     def score(self, histories: Histories) -> np.ndarray:
-        return np.concatenate([self.model.score(part) for part in at_most(self.model.scoring_batch_size, histories)])
+        return self.model.score(histories)
 
     def _tree_shap(self, histories: Histories) -> Attribution:
         view = self.model.view()
@@ -118,7 +120,7 @@ class Explainer:
             with isolate_rng():
                 np.random.seed(0)  # Captum draws from the global generator
                 draws = [shap.attribute(path.end[None], path.start[None], n_samples=1) for _ in range(_DRAWS)]
-            return torch.cat(draws).detach().double().mean(0).numpy()
+            return torch.cat(draws).detach().double().mean(0).cpu().numpy()
 
         return self._along_path(histories, draw)
 
@@ -132,7 +134,7 @@ class Explainer:
                 shap.attribute(end.clone().requires_grad_(), torch.cat([start, start]), attribute_to_layer_input=True)
                 for start, end in zip(path.start.split(1), path.end.split(1), strict=True)
             ]
-            return torch.cat(values).detach().double().reshape(path.end.shape).numpy()
+            return torch.cat(values).detach().double().reshape(path.end.shape).cpu().numpy()
 
         return self._along_path(histories, lift)
 
@@ -140,7 +142,7 @@ class Explainer:
         path = self._paths(histories)
         values = contributions(path) if path.end.numel() else np.zeros(0)
         with torch.no_grad():
-            start = path.log_odds(path.start).double().numpy()
+            start = path.log_odds(path.start).cpu().double().numpy()
         return Attribution.of(histories, path.by_event(values), path.by_sample(values), start, self.score(histories))
 
 
@@ -154,4 +156,4 @@ def _integrate(path: Path, steps: int) -> np.ndarray:
         return np.zeros(0)
     method = IntegratedGradients(_summed(path))
     values = method.attribute(path.end[None], path.start[None], n_steps=steps, internal_batch_size=1)
-    return values[0].detach().double().numpy()
+    return values[0].detach().cpu().double().numpy()

@@ -1,6 +1,6 @@
 """What happens to a score when codes are deleted from a history. This needs nothing of a model but its scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -42,18 +42,12 @@ class Holdings:
         return ranks
 
 
-def at_most(count: int, histories: Histories) -> Iterator[Histories]:
-    """The same samples, in batches of that many."""
-    for start in range(0, len(histories), count):
-        yield histories.take(np.arange(start, min(start + count, len(histories))))
-
-
 def score_variants(
     score: Score, histories: Histories, rows: np.ndarray, keep: Callable[[np.ndarray, np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """The score of a variant of each of `rows`. `keep(variants, events)` says which events each variant has."""
     scores = np.empty(len(rows))
-    for batch in filter(len, batches_of(histories.lengths[rows], 1 << 15)):
+    for batch in filter(len, batches_of(histories.lengths[rows], 1 << 17)):
         copies, events = histories.take(rows[batch]), histories.events_of(rows[batch])
         scores[batch] = score(copies.keep(keep(batch[copies.sample], events)))
     return scores

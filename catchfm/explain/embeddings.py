@@ -1,26 +1,23 @@
 """A vector for each patient: what the model's prediction layer reads."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.func import functional_call
-from torch.utils.data import default_convert
 
 from catchfm import storage
 from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
-from catchfm.explain.deletion import at_most
 from catchfm.explain.people import People
 from catchfm.progress import progress
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 
-_SAMPLES_AT_ONCE = 16
 _COLUMNS = ("prediction_time", "last_day", "split", "boolean_value")
 
 
@@ -36,24 +33,47 @@ class Embedder:
         layers = {name: layer for name, layer in named if isinstance(layer, nn.Linear)}
         if not isinstance(model, GradientPlugin) or not layers:
             raise UserError("This model has no patient embedding. Use a run of a neural network.")
-        self._network, self._view = model.eval().network, model.view()
-        self._batch_size = min(model.scoring_batch_size, _SAMPLES_AT_ONCE)
-        self._head = f"{min(reversed(layers), key=lambda name: layers[name].out_features)}.weight"
-        self._weights = {name: weight.detach() for name, weight in self._network.named_parameters()}
+        self._model, self._view = model.eval(), model.view()
+        self._head = layers[min(reversed(layers), key=lambda name: layers[name].out_features)]
         # The log-odds move by this times any change in the embedding.
-        self.readout = self._weights[self._head].flatten().numpy()
-        self._weights[self._head].requires_grad_()
+        self.readout = self._head.weight.detach().flatten().cpu().numpy()
 
     def __call__(self, histories: Histories) -> np.ndarray:
         return self.with_log_odds(histories)[0]
 
     def with_log_odds(self, histories: Histories) -> tuple[np.ndarray, np.ndarray]:
-        vectors, scores = [], []
-        for part in at_most(self._batch_size, histories):
-            log_odds = functional_call(self._network, self._weights, (default_convert(self._view(part)),))
-            vectors += [torch.autograd.grad(one, self._weights[self._head], retain_graph=True)[0] for one in log_odds]
-            scores.append(log_odds.detach())
-        return torch.stack(vectors).flatten(1).numpy(), torch.cat(scores).double().numpy()
+        batches = [self._embed(batch) for _, batch in self._model.micro_batches(histories)]
+        vectors, log_odds = (torch.cat(parts).cpu() for parts in zip(*batches, strict=True))
+        return vectors.numpy(), log_odds.double().numpy()
+
+    def _embed(self, histories: Histories) -> tuple[Tensor, Tensor]:
+        """One forward pass, and two backward passes that stop at the prediction layer."""
+        calls: list[tuple[Tensor, Tensor]] = []
+
+        def note(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+            calls.append((inputs[0].detach(), output.detach().requires_grad_()))
+            return calls[-1][1]
+
+        network = self._model.network
+        frozen = {name: weight.detach() for name, weight in network.named_parameters()}
+        with self._head.register_forward_hook(note), torch.enable_grad():
+            log_odds = functional_call(network, frozen, (self._model.on_device(self._view(histories)),))
+        outputs = [output for _, output in calls]
+        numbers = torch.arange(1, len(log_odds) + 1).to(log_odds)
+        plain, numbered = (
+            _rows(torch.autograd.grad(log_odds, outputs, scale, retain_graph=True)) for scale in (numbers**0, numbers)
+        )
+        # Each row of the layer belongs to one sample, so the ratio of its two gradients is that sample's number.
+        owner = ((numbered.double() * plain).sum(1) / plain.double().square().sum(1)).nan_to_num(1).round().long() - 1
+        inputs = _rows([each for each, _ in calls]).float()
+        empty = inputs.new_zeros(len(log_odds), inputs.shape[1])
+        owner = owner.clamp(0, len(log_odds) - 1)
+        vectors = [empty.index_add(0, owner, inputs * weights[:, None]) for weights in plain.T]
+        return torch.cat(vectors, 1), log_odds.detach()
+
+
+def _rows(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([tensor.reshape(-1, tensor.shape[-1]) for tensor in tensors])
 
 
 def embedded_batches(samples: Samples) -> Iterator[Histories]:

@@ -19,7 +19,7 @@ def export_embeddings(run: ExplainedRun, file: Path, *, as_of: str | None, split
     if file.suffix != ".parquet" or (file.exists() and "embedding" not in _columns(file)):
         raise UserError(f"--embeddings must be a new .parquet file, or one of earlier embeddings, and not {file}.")
     decoder = GptNeoX(run.saved) if GptNeoX.fits(run.saved) else None
-    embed = decoder.eos_states if decoder and decoder.predicts_codes else Embedder(run.model)
+    embed = decoder.embedder(run.trainer) if decoder and decoder.predicts_codes else Embedder(run.model)
     people = run.eligible(as_of) if as_of else run.of_split(split)
     if not len(people):
         raise UserError(f"The run has nobody in {split}. Choose another --split.")

@@ -1,5 +1,6 @@
 """A decoder whose backbone is `gpt_neox`, as a Hugging Face checkpoint. Writing one does not need transformers."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ import pyarrow as pa
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from torch.utils.data import default_convert
 
 from catchfm import storage
 from catchfm.data.samples import Histories
@@ -16,10 +16,10 @@ from catchfm.data.views import tokens
 from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.evaluation.tables import write_csv
-from catchfm.explain.deletion import at_most
 from catchfm.training.gradient import WEIGHTS, Decoder
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
+from catchfm.training.trainer import on_best_device
 
 _BACKBONE, _OUTPUT = "gpt_neox.", "embed_out.weight"
 
@@ -34,7 +34,8 @@ class GptNeoX:
         self._own = {name.removeprefix(_BACKBONE): w for name, w in self._weights.items() if name not in self._others}
         self._backbone = plugin.build_pretraining().gpt_neox.eval()
         self._backbone.load_state_dict(self._own, assign=True)
-        self._batch_size = plugin.scoring_batch_size
+        plugin.network = self._backbone
+        self._plugin = plugin
 
     @staticmethod
     def fits(saved: SavedModel) -> bool:
@@ -54,10 +55,16 @@ class GptNeoX:
         output = [name for name in self._others if name.startswith("embed_out.")]
         return "GPTNeoXForCausalLM" if output == [_OUTPUT] else "GPTNeoXModel"
 
-    @torch.no_grad()
-    def eos_states(self, histories: Histories) -> np.ndarray:
-        inputs = (default_convert(self._view(part)) for part in at_most(self._batch_size, histories))
-        return torch.cat([self._backbone(part, only_last=True) for part in inputs]).numpy()
+    def embedder(self, trainer: dict[str, Any]) -> Callable[[Histories], np.ndarray]:
+        """From histories to their EOS states, on the device that the `trainer` settings give."""
+        plugin: Any = on_best_device(self._plugin, trainer)
+
+        @torch.no_grad()
+        def eos_states(histories: Histories) -> np.ndarray:
+            inputs = (plugin.on_device(self._view(batch)) for _, batch in plugin.micro_batches(histories))
+            return torch.cat([self._backbone(tokens, only_last=True) for tokens in inputs]).cpu().numpy()
+
+        return eos_states
 
     def write(self, folder: Path) -> None:
         """config.json, model.safetensors and tokens.csv. Weights that have no place there go to head.safetensors."""

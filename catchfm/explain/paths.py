@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
-from torch.utils.data import default_convert
 
 from catchfm.data.samples import Histories
 from catchfm.data.views.text import TextView
@@ -47,10 +46,11 @@ class ArrayPaths:
     """For a view that gives one array of counts. The path starts at the array of an empty history."""
 
     def __init__(self, model: GradientPlugin) -> None:
+        self._model = model
         self._network, self._view = model.network, model.view()
 
     def __call__(self, histories: Histories) -> Path:
-        start, end = (torch.tensor(self._view(each), dtype=torch.float32) for each in (histories.emptied(), histories))
+        start, end = (self._model.on_device(self._view(each)).float() for each in (histories.emptied(), histories))
         events = partial(by_event, self._view, histories)
         return Path(self._network, start, end, events, lambda values: values.reshape(len(values), -1).sum(1))
 
@@ -63,6 +63,7 @@ class EmbeddingPaths:
     """
 
     def __init__(self, model: GradientPlugin, typical: Histories) -> None:
+        self._model = model
         self._network, self._view = model.network, model.view()
         if isinstance(text := self._view, TextView):
             self._view = _TaggedText(**{field.name: getattr(text, field.name) for field in fields(text)})
@@ -89,11 +90,12 @@ class EmbeddingPaths:
                 return self._network(inputs) + 0 * every.sum()  # a gradient is needed even if no event is read
 
         by_sample = partial(np.bincount, histories.sample, minlength=len(histories))
-        return Path(log_odds, torch.zeros(count), torch.ones(count), np.asarray, by_sample)
+        end = torch.ones(count, device=self._model.device)
+        return Path(log_odds, 0 * end, end, np.asarray, by_sample)
 
     def _tagged(self, histories: Histories) -> Any:
         tags = np.arange(1, len(histories.codes) + 1) << _ID_BITS
-        return default_convert(self._view(replace(histories, codes=histories.codes + tags)))
+        return self._model.on_device(self._view(replace(histories, codes=histories.codes + tags)))
 
 
 class _LookUps(TorchFunctionMode):
@@ -119,7 +121,7 @@ class _LookUps(TorchFunctionMode):
             return table[ids] + (index - ids)  # one ID is turned into another, which keeps the tag
         found = self._vectors(table, ids, index >> _ID_BITS)
         if function is functional.embedding_bag:
-            rows = torch.arange(ids.numel()).view(ids.shape)
+            rows = torch.arange(ids.numel(), device=ids.device).view(ids.shape)
             return function(rows, found.flatten(0, -2), **kwargs | {"padding_idx": None})
         return found
 
@@ -132,7 +134,8 @@ def paths_of(model: GradientPlugin) -> ArrayPaths | EmbeddingPaths | None:
     try:
         paths = EmbeddingPaths(model, typical)
         with torch.no_grad():
-            log_odds = paths(typical).log_odds(torch.ones(len(typical.codes)))
+            path = paths(typical)
+            log_odds = path.log_odds(path.end).cpu()
     except (LookupError, MemoryError, OverflowError, RuntimeError, ValueError):
         return None  # the view or the network does more with IDs than pass them on and look them up
     return paths if paths.blanks and np.allclose(log_odds, model.score(typical), 1e-3, 1e-3) else None

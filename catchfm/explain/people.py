@@ -21,8 +21,9 @@ from catchfm.settings import merge, typed
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
 from catchfm.training.plugin import Plugin
+from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
-from catchfm.training.trainer import predict
+from catchfm.training.trainer import on_best_device
 
 _KEYS = ["subject_id", "prediction_time", "boolean_value"]
 
@@ -61,7 +62,12 @@ class ExplainedRun:
 
     @cached_property
     def model(self) -> Plugin:
-        return self.screener.model.load()
+        return on_best_device(self.screener.model.load(), self.trainer)
+
+    @cached_property
+    def trainer(self) -> dict[str, Any]:
+        """The `trainer` keys that were given, for one device."""
+        return {"devices": 1} | parse_overrides(self.overrides).get("trainer", {})
 
     @cached_property
     def min_count(self) -> int:
@@ -103,7 +109,7 @@ class ExplainedRun:
     def risk(self, people: People) -> np.ndarray:
         if "risk" in people.rows.column_names:
             return people.rows["risk"].to_numpy()
-        log_odds = predict(self.model, people.samples, scoring_config(self.path, self.overrides).trainer)
+        log_odds = predict(self.model, people.samples, self.trainer)
         return self.screener.calibration.risk(with_log_odds(people.rows, log_odds))
 
     @cached_property
@@ -117,7 +123,7 @@ class ExplainedRun:
         if not self._settings:
             raise UserError(f"{self.path} is a model alone, with no patients of its own. Give its whole run folder.")
         given = parse_overrides(self.overrides)
-        require_only(given, "Without --as-of, this", "data.path", "data.cache", "data.memory_gb")
+        require_only(given, "Without --as-of, this", "data.path", "data.cache", "data.memory_gb", "trainer")
         return prepare(typed(Config, merge(self._settings, given)), self.saved.vocabulary)
 
     def _measured(self, rows: pa.Table) -> pa.Table:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
@@ -14,6 +15,8 @@ class ScreeningMetrics(Metric):
     """The point estimates of metrics.json. A metric that cannot be computed is NaN.
 
     Without a `threshold`, it takes the one that gives `specificity` on the rows seen, which suits tuning rows only.
+    Where controls were drawn from more, `control_weight` is how many each stands for. `brief` leaves out the slower
+    metrics of calibration, and without `validate_args` an update does not wait for the device.
     """
 
     is_differentiable = False
@@ -21,9 +24,21 @@ class ScreeningMetrics(Metric):
     probabilities: list[torch.Tensor]
     labels: list[torch.Tensor]
 
-    def __init__(self, threshold: float | None = None, specificity: float = 0.99, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        threshold: float | None = None,
+        specificity: float = 0.99,
+        *,
+        control_weight: float = 1.0,
+        brief: bool = False,
+        validate_args: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.threshold, self.specificity = threshold, specificity
+        self.control_weight = control_weight
+        self.brief = brief
+        self.validate_args = validate_args
         self.set_dtype(torch.float64)  # a rank that saw no rows syncs an empty tensor of this type
         self.add_state("probabilities", default=[], dist_reduce_fx="cat")
         self.add_state("labels", default=[], dist_reduce_fx="cat")
@@ -31,7 +46,7 @@ class ScreeningMetrics(Metric):
     def update(self, probabilities: torch.Tensor, labels: torch.Tensor) -> None:
         if probabilities.shape != labels.shape:
             raise ValueError("Pass one label for each probability.")
-        if not ((probabilities >= 0) & (probabilities <= 1)).all():
+        if self.validate_args and not ((probabilities >= 0) & (probabilities <= 1)).all():
             raise ValueError("Pass probabilities from 0 to 1, such as log_odds.double().sigmoid().")
         self.probabilities.append(probabilities.detach().double().flatten())
         self.labels.append(labels.detach().double().flatten())
@@ -42,5 +57,6 @@ class ScreeningMetrics(Metric):
             for state in (self.probabilities, self.labels)
         )
         threshold = threshold_at(risk, labels > 0, self.specificity) if self.threshold is None else self.threshold
-        values = Tally(risk, labels, threshold, specificity=self.specificity).values()
-        return {name: torch.tensor(value, dtype=torch.float64, device=self.device) for name, value in values.items()}
+        tally = Tally(risk, labels, threshold, specificity=self.specificity, brief=self.brief)
+        values = tally.weighted(np.where(labels > 0, 1.0, self.control_weight)[:, None])
+        return {name: torch.tensor(value[0], dtype=torch.float64, device=self.device) for name, value in values.items()}

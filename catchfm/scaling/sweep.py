@@ -12,12 +12,11 @@ from catchfm.fitting import Fitting, earlier_vocabulary
 from catchfm.planning import sized_model
 from catchfm.preparation import prepare
 from catchfm.run_folder import RunFolder
-from catchfm.training.footprint import footprint
+from catchfm.training.config import MOST_EPOCHS
 from catchfm.training.gradient import Decoder, Phase
 from catchfm.training.registry import plugin_class
 
-# Fewer steps say more about the warmup than about the size, and data that is repeated more often is worth far less.
-LEAST_STEPS, MOST_EPOCHS = 20, 4
+LEAST_STEPS = 20  # fewer say more about the warmup than about the size
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def measure_sizes(file: str, sizes: Sequence[str], overrides: Sequence[str]) -> 
         config = load_config(own_file, own)
         if not isinstance(model := sized_model(config, codes), Decoder):
             raise UserError(f"{config.model['name']} does not pretrain, so it has no scaling law.")
-        weights = footprint(model, Phase(config.pretrain, steps=1, seed=0), 1, bf16=True).weights
+        weights = model.footprint(Phase(config.pretrain, steps=1, seed=0)).weights
         step = config.pretrain.batch_size * model.record_view().context
         measured.append(Size(name, own_file, own, weights, model.flops_per_token(), step))
     return sorted(measured, key=lambda size: size.weights)

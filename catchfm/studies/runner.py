@@ -12,7 +12,7 @@ import numpy as np
 
 from catchfm import pipeline, storage
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import HOW_ONLY, Config
+from catchfm.config import HOW_ONLY, Config, recorded
 from catchfm.errors import UserError
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.fitting import pretrains
@@ -86,7 +86,7 @@ class Runner:
         return Plan(point, pretraining, self._placed(replace(config, pretrain=start, seed=config.seed + repeat)))
 
     def _placed(self, config: Config, suffix: str = "") -> Config:
-        keys = {key: value for key, value in flat(asdict(config)).items() if not within(key, ["out", *HOW_ONLY])}
+        keys = {key: value for key, value in flat(recorded(config)).items() if not within(key, ["out", *HOW_ONLY])}
         return replace(config, out=str(self.folder / f"{config.model['name']}{suffix}-{storage.digest(keys)[:10]}"))
 
 

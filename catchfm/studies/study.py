@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from catchfm import storage
-from catchfm.config import Overrides, parse_overrides
+from catchfm.config import Overrides, parse_overrides, recorded, without_extensions
 from catchfm.errors import Stopped, UserError
 from catchfm.evaluation.wording import SIMULATED
 from catchfm.progress import console
@@ -47,7 +47,8 @@ def run_study(
     if not dry_run:
         _require_one_device(given.get("trainer", {}))
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _write_yaml(folder / "study.yaml", {"study": asdict(study), "given": given})
+    trainer = {"trainer": without_extensions(given["trainer"])} if "trainer" in given else {}
+    _write_yaml(folder / "study.yaml", {"study": asdict(study), "given": given | trainer})
     if any(cell.config.model.get("path") == str(stand_in) for cell in lines):
         write_stand_in(stand_in)
     if dry_run:
@@ -95,7 +96,7 @@ def _print_runs(study: Study, lines: list[Cell], runner: Runner, folder: Path) -
     distinct = {Path(config.out): config for config in configs}
     missing = {out: config for out, config in distinct.items() if not (out / "metrics.json").exists()}
     for out, config in missing.items():
-        _write_yaml(file := folder / "configs" / f"{out.name}.yaml", asdict(config))
+        _write_yaml(file := folder / "configs" / f"{out.name}.yaml", recorded(config))
         print(f"catchfm run --config {quote(str(file))}")
     searched = {plan.training.out for group in groups if len(group) > 1 for plan in group}
     further = f" The study itself fits {len(searched):,} candidates of its grid." if searched else ""

@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from catchfm.testing import planted
 from catchfm.testing.trial import Trial
 from catchfm.training.gradient import GradientPlugin
-from catchfm.training.trainer import predict
+from catchfm.training.prediction import predict
 
 # Outcomes are random, and only the work-up inside the gap foretells them.
 NULL_OUTCOMES = (
@@ -105,9 +105,7 @@ def planted_data(session_folder: Path) -> tuple[str, ...]:
 
 def _scores(trial: Trial, rows: Any = None) -> np.ndarray:
     rows = np.arange(len(trial.held_out)) if rows is None else np.asarray(rows)
-    size = trial.model.scoring_batch_size
-    batches = np.split(rows, range(size, len(rows), size))
-    return np.concatenate([trial.model.score(trial.held_out.cut(batch)) for batch in batches])
+    return trial.model.score(trial.held_out.cut(rows))
 
 
 def _assert_same(scores: np.ndarray, expected: np.ndarray) -> None:

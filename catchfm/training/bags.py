@@ -60,6 +60,7 @@ class BagPlugin(GradientPlugin):
         }
     }
     scoring_batch_size = 256
+    best_on = "one_gpu"
 
     def select_features(self, train: Samples) -> dict[str, Any]:
         strength = np.abs(code_ratios(train, len(self.vocabulary), [365, np.inf])).max(0)

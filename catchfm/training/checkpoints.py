@@ -29,6 +29,8 @@ class Record:
     best_step: int = 0
     timed_targets: int = 0
     timed_seconds: float = 0.0
+    seconds_at_peak: float = 0.0  # that the timed steps' FLOPs would have taken
+    execution: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,9 @@ class Checkpoints:
                 raise UserError(f"A checkpoint could not be written to {self.folder}. Is the disk full?") from None
             if trainer.is_global_zero:
                 storage.write_json(partial / "record.json", asdict(record))
-        for folder in earlier if trainer.is_global_zero else ():
-            storage.remove(folder)
+        if trainer.is_global_zero:
+            for folder in earlier:
+                storage.remove(folder)
 
     def restore(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor]) -> None:
         if latest := self.latest():

@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from catchfm.errors import UserError, require_at_least
+from catchfm.errors import UserError, require_at_least, require_one_of
+
+# Measured on tuning beside the loss. More is better.
+TUNING_METRICS = ("auroc", "auprc", "sensitivity_at_specificity")
+# Data that is repeated more often than this is worth far less than new data, so a FLOP budget stops here.
+MOST_EPOCHS = 4
 
 
 @dataclass
@@ -22,7 +27,8 @@ class PhaseConfig:
     eval_batches: int | None = None
     activation_checkpointing: bool = False
     compile: bool | None = None
-    workers: int = 0
+    defer_gradient_sync: bool | None = None
+    workers: int | None = None
     checkpoint_seconds: float | None = None
 
     def __post_init__(self) -> None:
@@ -63,14 +69,23 @@ class TrainConfig(PhaseConfig):
     epochs: float = 20.0
     negatives_per_case: float | None = 10.0
     patience: int | None = 3
+    monitor: str = "loss"  # on tuning, for early stopping and the choice of weights
     label_fraction: float = 1.0  # the share of the training patients whose labels are used
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_at_least(self, 1, "negatives_per_case", "patience")
+        require_one_of(self, monitor=("loss", *TUNING_METRICS))
         if not 0 < self.label_fraction <= 1:
             raise UserError(f"train.label_fraction must be above 0 and at most 1, not {self.label_fraction}.")
 
 
 # These change how a phase is carried out, and not its result, so a run may resume with other values.
-MECHANICAL = ("micro_batch_size", "activation_checkpointing", "compile", "workers", "checkpoint_seconds")
+MECHANICAL = (
+    "micro_batch_size",
+    "activation_checkpointing",
+    "compile",
+    "defer_gradient_sync",
+    "workers",
+    "checkpoint_seconds",
+)

@@ -1,42 +1,53 @@
-"""The weights and memory that a decoder's phase needs, worked out without allocating it."""
+"""The memory that a decoder's phase needs, worked out without allocating it."""
 
-from math import ceil
-from typing import NamedTuple
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
 
-import torch
-from torch import nn
+from catchfm.training.hardware import USABLE_SHARE, Devices
 
-from catchfm.training.gradient import Decoder, Phase
+# A CPU is no faster past its caches. On a GPU, the kernels' grids have limits of their own.
+_MOST_CPU_TOKENS, _MOST_GPU_TOKENS = 1 << 13, 1 << 17
 
 
-class Footprint(NamedTuple):
+@dataclass(frozen=True)
+class Footprint:
+    """Sizes are numbers of weights."""
+
     weights: int
-    bytes_per_device: int
+    trained: int
+    blocks: list[int]
+    tables: list[int]
+    context: int
+    pretraining: bool
+    checkpointing: bool
+    activation_bytes: Callable[[int, int], int]  # from a micro-batch's tokens and the bytes of a value
 
-
-def footprint(model: Decoder, phase: Phase, devices: int, bf16: bool) -> Footprint:
-    """The peak of live tensors, when every sequence fills the context."""
-    with torch.device("meta"):
-        network = model.network_for(phase)
-    config, value_bytes = phase.config, 2 if bf16 else 4
-    weights, trained = _size(network), sum(weight.numel() for weight in network.parameters() if weight.requires_grad)
-    blocks, tables = ([_size(part) for part in parts(network)] for parts in (model.blocks, model.tables))
-    largest = max([*blocks, *tables, weights - sum(blocks) - sum(tables)])
-
-    # Weights, gradients and Adam's two moments. Fine-tuning also keeps the best weights so far.
-    states = 4 * (weights + trained * (3 if phase.pretraining else 4)) // devices
-    sequences = min(config.micro_batch_size or config.batch_size, ceil(config.batch_size / devices))
-    activations = model.activation_bytes(sequences * model.record_view().context, phase, value_bytes)
-    if devices > 1:
+    def bytes_per_device(self, sequences: int, devices: Devices, defers_sync: bool = False) -> int:
+        """The peak of live tensors, when a micro-batch has that many sequences and each fills the context."""
+        value_bytes = 2 if devices.bf16 else 4
+        largest = max([*self.blocks, *self.tables, self.weights - sum(self.blocks) - sum(self.tables)])
+        activations = self.activation_bytes(sequences * self.context, value_bytes)
+        # Weights, gradients and Adam's two moments. Fine-tuning also keeps the best weights so far.
+        states = 4 * (self.weights + self.trained * (3 if self.pretraining else 4)) // devices.shards
+        if devices.count == 1:
+            casts = 2 * sum(self.blocks) if devices.bf16 and not self.checkpointing else 0
+            output_gradient = 4 * largest if self.pretraining else 0
+            return states + max(activations + casts + output_gradient, 4 * largest)
         # The output layer is gathered, and gets its fp32 gradient, while all the activations are still held.
         # The embedding gets its gradient last, when they are gone.
-        busiest = largest if phase.pretraining else max(blocks, default=0)
+        busiest = largest if self.pretraining else max(self.blocks, default=0)
         passing = max(activations + busiest * (4 + 2 * value_bytes), largest * (4 + value_bytes))
-    else:
-        casts = 2 * sum(blocks) * (bf16 and not config.activation_checkpointing)
-        passing = max(activations + casts + 4 * largest * phase.pretraining, 4 * largest)
-    return Footprint(weights, states + passing)
+        whole_gradients = 4 * self.trained if defers_sync else 0
+        return states + passing + whole_gradients
+
+    def most_sequences(self, devices: Devices, defers_sync: bool = False) -> int:
+        """How many full sequences a micro-batch may have. It is 0 if not even one fits."""
+        return most_sequences(lambda count: self.bytes_per_device(count, devices, defers_sync), self.context, devices)
 
 
-def _size(module: nn.Module) -> int:
-    return sum(weight.numel() for weight in module.parameters())
+def most_sequences(needed_bytes: Callable[[int], int], context: int, devices: Devices) -> int:
+    """The largest number of sequences of `context` tokens that fits a device and is of any use on it."""
+    most_tokens = _MOST_CPU_TOKENS if devices.is_cpu else _MOST_GPU_TOKENS
+    counts = range(1, max(most_tokens // context, 1) + 1)
+    return bisect_right(counts, USABLE_SHARE * devices.memory_bytes, key=needed_bytes)

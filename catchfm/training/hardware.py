@@ -1,11 +1,55 @@
 """What the devices can do."""
 
 import os
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from timeit import repeat
+from typing import Self
 
 import torch
+from lightning import Trainer
+
+# Dense bf16 FLOP/s, from NVIDIA's data sheets, of GPUs whose names Lightning does not know.
+_PEAK_FLOPS = {"H200 NVL": 835.5e12, "H200": 989.5e12}
+# The rest is left for the CUDA context, NCCL's buffers and the allocator's slack.
+USABLE_SHARE = 0.85
+_MOST_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The devices of a phase, which are taken to be alike."""
+
+    accelerator: str = "cpu"
+    count: int = 1
+    shards: int = 1  # the devices that one copy of the weights is spread over
+    bf16: bool = False
+    memory_bytes: int = 0  # of each
+    per_node: int = 1
+
+    @classmethod
+    def of(cls, trainer: Trainer) -> Self:
+        device, count = trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes
+        shards = getattr(trainer.strategy, "shards", 1)
+        memory = memory_bytes(device, trainer.num_devices)
+        return cls(device.type, count, shards, trainer.precision == "bf16-mixed", memory, trainer.num_devices)
+
+    @classmethod
+    def single(cls, device: torch.device) -> Self:
+        """One device, in fp32."""
+        return cls(device.type, memory_bytes=memory_bytes(device, 1))
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.accelerator == "cpu"
+
+    @property
+    def workers(self) -> int:
+        """Loader processes for each device. On a CPU they would only take its cores."""
+        if self.is_cpu:
+            return 0
+        return min(_MOST_WORKERS, max(len(os.sched_getaffinity(0)) // self.per_node - 1, 0))
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -17,10 +61,14 @@ def has_bf16(device: torch.device) -> bool:
 
 @cache
 def peak_flops(device: torch.device, bf16: bool) -> float:
-    """The maker's figure for a GPU that Lightning knows, or else the measured rate of a matrix product."""
+    """The maker's figure for a known GPU, or else the measured rate of a matrix product."""
     from lightning.fabric.utilities.throughput import get_available_flops
 
     dtype = torch.bfloat16 if bf16 else torch.float32
+    if device.type == "cuda" and bf16:
+        for name, peak in _PEAK_FLOPS.items():
+            if name in torch.cuda.get_device_name(device):
+                return peak
     if known := get_available_flops(device, dtype):
         return known
     size = 1024 if device.type == "cpu" else 8192
@@ -28,6 +76,7 @@ def peak_flops(device: torch.device, bf16: bool) -> float:
     return 2 * size**3 / min(repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=3))
 
 
+@cache
 def memory_bytes(device: torch.device, processes: int) -> int:
     """The memory of one of this machine's training processes."""
     if device.type == "cuda":

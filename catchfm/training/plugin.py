@@ -1,6 +1,6 @@
 """What every model is, and the base of those that are fitted without gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from lightning import LightningModule
 
-from catchfm.data.module import Step
+from catchfm.data.micro_batches import MicroBatchLimit
+from catchfm.data.module import ScoringBatch
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.streams import View
 from catchfm.data.vocabulary import Vocabulary
+from catchfm.training.hardware import Devices
 
 
 class Plugin(LightningModule):
@@ -29,6 +31,8 @@ class Plugin(LightningModule):
     scoring_batch_size = 1024
     # bf16 pays on a CPU only for wide matrix products.
     bf16_on_cpu = False
+    # Where it runs fastest, unless the config names devices. A GPU only waits on a model of many small operations.
+    best_on = "all_gpus"  # or "one_gpu", or "cpu"
     # The model folder whose weights training starts from, for `select_features` to read.
     start_from: Path | None = None
 
@@ -62,14 +66,24 @@ class Plugin(LightningModule):
         raise NotImplementedError
 
     def score(self, histories: Histories) -> np.ndarray:
-        """Log-odds in this process, outside a Trainer."""
-        return self.eval().log_odds(self.view()(histories))
+        """Log-odds in this process and on the model's own device, outside a Trainer."""
+        self.eval()
+        view = self.view()
+        return np.concatenate([self.log_odds(view(batch)) for _, batch in self.micro_batches(histories)])
+
+    def micro_batches(self, histories: Histories, *, gradients: bool = False) -> Iterator[tuple[np.ndarray, Histories]]:
+        """The rows and histories of each forward pass that the model's own device can hold."""
+        return self.scoring_limit(Devices.single(self.device), gradients=gradients).split(histories)
+
+    def scoring_limit(self, devices: Devices, *, gradients: bool = False) -> MicroBatchLimit:
+        """What one forward pass may hold. With `gradients` it is kept for a backward pass, as in attribution."""
+        return MicroBatchLimit(self.scoring_batch_size)
 
     def configure_model(self) -> None:
         """Lightning's sharding strategy requires this hook, even of a model with nothing to shard."""
 
-    def predict_step(self, step: Step) -> list[tuple[int, np.ndarray]]:
-        return [(part.first_item, self.log_odds(part.inputs)) for part in step.parts if not part.spare]
+    def predict_step(self, batch: ScoringBatch) -> tuple[Any, np.ndarray]:
+        return batch.rows, self.log_odds(batch.inputs)
 
 
 class FittedPlugin(Plugin):
@@ -77,6 +91,7 @@ class FittedPlugin(Plugin):
 
     defaults: ClassVar = {"train": {"negatives_per_case": 50}}
     scoring_batch_size = 4096
+    best_on = "cpu"
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
         """Fit on `train`. `tuning` is for early stopping."""

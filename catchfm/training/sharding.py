@@ -2,43 +2,47 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from lightning import Trainer
+from lightning.pytorch.strategies import ModelParallelStrategy
 from safetensors import safe_open
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
-from torch.utils.checkpoint import checkpoint
-
-from catchfm.training.config import PhaseConfig
 
 
-def lay_out(
+class ShardingStrategy(ModelParallelStrategy):
+    """Each of `replicas` copies of the weights is spread over `shards` neighbouring ranks."""
+
+    def __init__(self, replicas: int, shards: int) -> None:
+        # Lightning only builds the mesh, under its own names for the two axes. No tensor is split for computing.
+        super().__init__(data_parallel_size=replicas, tensor_parallel_size=shards)
+        self.replicas, self.shards = replicas, shards
+
+    @property
+    def fsdp_mesh(self) -> DeviceMesh:
+        return self.device_mesh if self.replicas > 1 else self.device_mesh["tensor_parallel"]
+
+
+def fill_and_shard(
     network: nn.Module,
     *,
     blocks: list[nn.Module],
     tables: list[nn.Module],
     initialise: Callable[[str, nn.Module], None],
     weights: Path | None,
-    config: PhaseConfig,
     mesh: DeviceMesh | None,
-    device: torch.device,
     bf16: bool,
 ) -> None:
     """Fill and shard the network one part at a time.
 
     No rank ever holds more than one whole part, and the values do not depend on the number of ranks.
     """
-    if mesh is not None and device.type == "cuda":
+    if mesh is not None and mesh.device_type == "cuda":
         nn.SyncBatchNorm.convert_sync_batchnorm(network)
-    for block in blocks:
-        if config.activation_checkpointing:
-            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
-        if device.type == "cuda" if config.compile is None else config.compile:
-            block.forward = torch.compile(block.forward)
     unfilled = {module: name for name, module in network.named_modules()}
     with safe_open(weights, "pt") if weights else nullcontext() as saved:
         for part in (*tables, *blocks, network):
@@ -53,13 +57,26 @@ def lay_out(
                 fully_shard(part, mesh=mesh, mp_policy=policy)
 
 
-def clip_gradients(network: nn.Module, most: float) -> float:
-    """Scale the gradients down to that norm, unless it is 0, and return the norm that they had."""
-    total = nn.utils.get_total_norm([weight.grad for weight in network.parameters() if weight.grad is not None])
-    norm = _whole(total).item()
-    if 0 < most < norm:
-        nn.utils.clip_grads_with_norm_(network.parameters(), most, total)
+def sync_gradients(network: nn.Module, *, within_replica: bool, across_replicas: bool) -> None:
+    """Say which reductions the next backward pass of a sharded network makes. The others wait for a later one."""
+    if hasattr(network, "set_requires_gradient_sync"):
+        network.set_requires_gradient_sync(within_replica)  # type: ignore[operator]
+        network.set_requires_all_reduce(across_replicas)  # type: ignore[operator]
+
+
+def clip_gradients(network: nn.Module, max_norm: float) -> Tensor:
+    """Scale the gradients down to that norm, unless it is 0, and return the norm that they had, on the device."""
+    gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
+    norm = _whole(nn.utils.get_total_norm(gradients))
+    if max_norm:
+        nn.utils.clip_grads_with_norm_(network.parameters(), max_norm, norm)
     return norm
+
+
+def sum_over_ranks(trainer: Trainer, values: Tensor | list[float]) -> list[float]:
+    """Every rank must call this. The host waits for the device."""
+    tensor = torch.as_tensor(values, dtype=torch.float64, device=trainer.strategy.root_device)
+    return trainer.strategy.reduce(tensor, reduce_op="sum").tolist()
 
 
 def gather_weights(network: nn.Module) -> dict[str, Tensor]:
@@ -71,8 +88,9 @@ def gather_weights(network: nn.Module) -> dict[str, Tensor]:
 
 def share_buffers(network: nn.Module) -> None:
     """Give all ranks the first one's running statistics, which differ where batch norm is not synchronised."""
-    for buffer in network.buffers() if dist.is_initialized() else ():
-        dist.broadcast(buffer, 0)
+    if dist.is_initialized():
+        for buffer in network.buffers():
+            dist.broadcast(buffer, 0)
 
 
 def reshard(network: nn.Module) -> None:

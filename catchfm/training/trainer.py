@@ -4,35 +4,26 @@ import inspect
 import logging
 import os
 import warnings
-from collections.abc import Callable
-from functools import partial
-from math import ceil
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from lightning import Trainer
+from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
-from lightning.pytorch.strategies import ModelParallelStrategy
 
-from catchfm.data.module import StreamModule
-from catchfm.data.samples import Samples
-from catchfm.data.streams import SampleStream, Stream
 from catchfm.errors import UserError, unknown
-from catchfm.progress import progress
 from catchfm.training import hardware
-from catchfm.training.checkpoints import Checkpoints, Record
-from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import FittedPlugin, Plugin
-from catchfm.training.supervisor import Supervisor
+from catchfm.training.sharding import ShardingStrategy
 
 # Lightning's keys whose work is done here, with the key to use in their place.
 _REPLACED = {
@@ -50,10 +41,14 @@ _REPLACED = {
     "accumulate_grad_batches": "train.micro_batch_size",
     "gradient_clip_val": "train.clip_norm",
     "enable_checkpointing": "train.checkpoint_seconds",
-    "strategy": "trainer.devices",
+    "check_val_every_n_epoch": "train.eval_every",
+    "num_sanity_val_steps": "train.eval_every",
     "use_distributed_sampler": "trainer.devices",
 }
 _PRECISIONS = ("32-true", "bf16-mixed")
+_STRATEGIES = ("fsdp", "hsdp")
+# Logging makes the host wait for the device, which costs a CPU nothing.
+_GPU_LOG_EVERY = 10
 # Warnings that a user can do nothing about, or that do not apply to how the Trainer is used here.
 _NOISE = (
     "does not have many workers",
@@ -67,42 +62,48 @@ _NOISE = (
 
 
 def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = None) -> Trainer:
-    """A Trainer with the config's `trainer` settings. On more than one device it shards with FSDP2."""
+    """A Trainer with the config's `trainer` settings. On more than one device it shards with FSDP2.
+
+    The user's callbacks and loggers join it only for a phase of training, which is what has a folder for `logs`.
+    """
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     warnings.filterwarnings("ignore", f".*({'|'.join(_NOISE)})")
-    for key in settings:
-        if key in _REPLACED:
-            raise UserError(f"trainer.{key} is not used here. Set {_REPLACED[key]} instead.")
-        if key not in (keys := inspect.signature(Trainer).parameters):
-            raise unknown("key", f"trainer.{key}", (f"trainer.{name}" for name in keys))
-    single, (launched, nodes, environment) = isinstance(model, FittedPlugin), _launched()
+    _check(settings)
+    launched, nodes, environment = _launched()
     options: dict[str, Any] = {
-        "accelerator": "cuda" if torch.cuda.is_available() else "cpu",
         "enable_progress_bar": False,
         "enable_model_summary": False,
         "enable_checkpointing": False,
         "use_distributed_sampler": False,
+        "num_sanity_val_steps": 0,
+        "check_val_every_n_epoch": None,
         "max_epochs": 1,
         "default_root_dir": logs,
-        **({"devices": launched // nodes, "num_nodes": nodes} if launched else {}),
         "plugins": environment,
+        **_default_devices(model, settings, launched, nodes),
         **settings,
-        **({} if logs else {"logger": False}),
-        **({"accelerator": "cpu", "devices": 1, "num_nodes": 1, "precision": "32-true"} if single else {}),
+        "callbacks": None,
+        "logger": False,
     }
+    single = isinstance(model, FittedPlugin)
+    if single:
+        options |= {"accelerator": "cpu", "devices": 1, "num_nodes": 1, "precision": "32-true"}
+    hybrid = options.pop("strategy", None) == "hsdp"
     try:
-        found = Trainer(**options)
+        found = Trainer(**options)  # Lightning's reading of the devices, on which the other defaults depend
         device, ranks = found.strategy.root_device, found.num_devices * found.num_nodes
         if launched and ranks != launched:
             wanted = "this model runs in one" if single else f"trainer.devices and trainer.num_nodes ask for {ranks}"
             raise UserError(f"{launched} processes were launched, but {wanted}.")
-        if "precision" not in options and hardware.has_bf16(device) and (device.type != "cpu" or model.bf16_on_cpu):
-            options["precision"] = "bf16-mixed"
+        if hardware.has_bf16(device) and (device.type != "cpu" or model.bf16_on_cpu):
+            options.setdefault("precision", "bf16-mixed")
+        options.setdefault("log_every_n_steps", 1 if device.type == "cpu" else _GPU_LOG_EVERY)
         if ranks > 1:
-            options["strategy"] = ModelParallelStrategy(data_parallel_size=ranks, tensor_parallel_size=1)
-        trainer = Trainer(**options)
-    except (MisconfigurationException, ValueError, TypeError) as error:
+            replicas = found.num_nodes if hybrid else 1
+            options["strategy"] = ShardingStrategy(replicas, ranks // replicas)
+        trainer = Trainer(**options | (_users_own(settings) if logs else {}))
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError) as error:
         raise UserError(f"Lightning refuses the trainer settings: {' '.join(str(error).split())}") from None
     if trainer.precision not in _PRECISIONS:
         raise UserError(f"trainer.precision must be {' or '.join(_PRECISIONS)}.")
@@ -111,63 +112,73 @@ def make_trainer(model: Plugin, settings: dict[str, Any], logs: Path | None = No
     return trainer
 
 
-def fit_by_gradients(
-    trainer: Trainer,
-    model: GradientPlugin,
-    train: Stream,
-    tuning: Stream,
-    folder: Path,
-    publish: Callable[[Record], None],
-) -> None:
-    """Run the model's phase, from the last checkpoint in `folder` if there is one, and publish the result."""
-    assert model.phase
-    config, available = model.phase.config, ceil(tuning.items_per_epoch)
-    data = StreamModule(
-        train=train,
-        steps=model.phase.steps,
-        evaluated=tuning,
-        evaluated_items=min(available, config.eval_batches * config.batch_size) if config.eval_batches else available,
-        batch_size=config.batch_size,
-        micro_batch_size=config.micro_batch_size,
-        workers=config.workers,
-    )
-    epochs = model.phase.steps * config.batch_size / train.items_per_epoch
-    label = f"Pretraining, {epochs:,.2f} epochs" if model.phase.pretraining else "Training"
-    with progress(label, model.phase.steps) as advance:
-        supervisor = Supervisor(model, data, Checkpoints(folder), advance)
-        trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
-        with supervisor.catching_signals():
-            trainer.fit(model, datamodule=data)
-            publish(supervisor.record)
-            supervisor.stop_if_signalled()
+def on_best_device(model: Plugin, settings: dict[str, Any]) -> Plugin:
+    """The model on this process's device, for work that needs gradients and so runs outside the Trainer."""
+    return model.to(make_trainer(model, settings).strategy.root_device)
 
 
-def fit_in_one_step(trainer: Trainer, model: FittedPlugin, train: Samples, tuning: Samples, seed: int) -> None:
-    with progress("Training"):
-        trainer.fit(model, train_dataloaders=iter([partial(model.fit, train, tuning, seed)]))
+def _check(settings: dict[str, Any]) -> None:
+    for key in settings:
+        if key in _REPLACED:
+            raise UserError(f"trainer.{key} is not used here. Set {_REPLACED[key]} instead.")
+        if key not in (keys := inspect.signature(Trainer).parameters):
+            raise unknown("key", f"trainer.{key}", (f"trainer.{name}" for name in keys))
+    if (strategy := settings.get("strategy", "fsdp")) not in _STRATEGIES:
+        raise unknown("trainer.strategy", str(strategy), _STRATEGIES)
+    every = settings.get("log_every_n_steps", 1)
+    if not isinstance(every, int) or every < 1:
+        raise UserError(f"trainer.log_every_n_steps must be 1 or more, not {every}.")
+    for key, base in {"callbacks": Callback, "logger": Logger}.items():
+        for entry in _listed(settings.get(key)):
+            if not isinstance(entry, base):
+                _class_of(entry, base)
 
 
-def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.ndarray:
-    """Each sample's log-odds, exactly once and in order. Every rank holds the whole model and scores its own share."""
-    trainer = make_trainer(model, settings)
-    data = StreamModule(
-        evaluated=SampleStream(samples, model.view()),
-        evaluated_items=len(samples),
-        batch_size=model.scoring_batch_size,
-        micro_batch_size=model.scoring_batch_size,
-        workers=0,
-    )
-    with progress("Scoring", len(samples)) as advance:
-        trainer.callbacks.append(_advancing(advance))  # type: ignore[attr-defined]
-        steps: Any = trainer.predict(model, datamodule=data)
-    model.cpu()  # the sharding strategy leaves it on its GPU
-    log_odds = torch.zeros(len(samples), dtype=torch.float64)
-    for first, values in (part for step in steps for part in step):
-        log_odds.numpy()[first : first + len(values)] = values
-    log_odds = trainer.strategy.reduce(log_odds.to(trainer.strategy.root_device), reduce_op="sum").cpu()
-    if not log_odds.isfinite().all():
-        raise UserError("The model gives scores that are not finite. Train it again with a lower learning rate.")
-    return log_odds.numpy()
+def _default_devices(model: Plugin, settings: dict[str, Any], launched: int, nodes: int) -> dict[str, Any]:
+    """Those that were launched or asked for, or else those that suit the model."""
+    accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+    if launched:
+        return {"accelerator": accelerator, "devices": launched // nodes, "num_nodes": nodes}
+    if model.best_on == "all_gpus" or settings.get("devices", 1) != 1 or settings.get("num_nodes", 1) != 1:
+        return {"accelerator": accelerator}
+    return {"accelerator": "cpu" if model.best_on == "cpu" else accelerator, "devices": 1}
+
+
+def _users_own(settings: dict[str, Any]) -> dict[str, Any]:
+    """The Trainer's arguments for the user's callbacks and loggers."""
+    callbacks = [_instance(entry, Callback) for entry in _listed(settings.get("callbacks"))]
+    loggers = [_instance(entry, Logger) for entry in _listed(settings.get("logger"))]
+    return {
+        "callbacks": callbacks,
+        "logger": loggers or settings.get("logger") is not False,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        **({"enable_progress_bar": True} if any(isinstance(callback, ProgressBar) for callback in callbacks) else {}),
+    }
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None or isinstance(value, bool):
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _instance(entry: Any, base: type) -> Any:
+    """An object as it is, or one made from `class_path` and `init_args`, as Lightning's own configs name them."""
+    return entry if isinstance(entry, base) else _class_of(entry, base)(**entry.get("init_args", {}))
+
+
+def _class_of(entry: Any, base: type) -> type:
+    kind = base.__name__
+    if not (isinstance(entry, dict) and "class_path" in entry and entry.keys() <= {"class_path", "init_args"}):
+        raise UserError(f"A {kind} in the trainer settings is written as {{class_path: MODULE.CLASS, init_args: ...}}.")
+    module, _, name = str(entry["class_path"]).rpartition(".")
+    try:
+        found = getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise UserError(f"The {kind} {entry['class_path']} cannot be imported: {error}.") from None
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise UserError(f"{entry['class_path']} is not a Lightning {kind}.")
+    return found
 
 
 def _launched() -> tuple[int, int, ClusterEnvironment]:
@@ -180,7 +191,3 @@ def _launched() -> tuple[int, int, ClusterEnvironment]:
     if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", "1"))) > 1:
         return tasks, int(os.environ["SLURM_STEP_NUM_NODES"]), SLURMEnvironment(auto_requeue=False)
     return 0, 1, LightningEnvironment()
-
-
-def _advancing(advance: Callable[[float], None]) -> LambdaCallback:
-    return LambdaCallback(on_predict_batch_end=lambda _trainer, _model, _outputs, step, *_: advance(step.targets))

@@ -22,9 +22,10 @@ from catchfm.explain.embeddings import Embedder, embedded_batches
 from catchfm.preparation import Prepared
 from catchfm.training import phases
 from catchfm.training.gradient import WEIGHTS, Decoder
+from catchfm.training.prediction import predict
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
-from catchfm.training.trainer import predict
+from catchfm.training.trainer import on_best_device
 from catchfm.transfer.heads import tuned_risk
 from catchfm.transfer.mapping import with_mapping
 from catchfm.transfer.shots import ALL, Shot
@@ -69,7 +70,7 @@ class Learners:
 
     @cached_property
     def _embeddings(self) -> list[np.ndarray]:
-        embed = Embedder(self._frozen())
+        embed = Embedder(on_best_device(self._frozen(), self.data.config.trainer))
         parts = (embedded_batches(samples[rows]) for samples, rows in zip(self.samples, self._used, strict=True))
         return [np.concatenate(list(map(embed, batches)), dtype=np.float64) for batches in parts]
 
@@ -97,7 +98,7 @@ class Learners:
             steps = settings.max_steps or max(_LEAST_STEPS, self._new_model().steps(settings, rows))
             settings = replace(settings, max_steps=steps)
         with storage.temporary(Path(config.out).expanduser()) as folder:
-            places = (Path(folder, name) for name in ("checkpoints", "logs", "model"))
+            places = folder / "checkpoints", folder / "logs", folder / "model"
             job = phases.Job(
                 self.weights.card["plugin"], config.seed + shot.replicate, config.trainer, self.weights, *places
             )

@@ -5,7 +5,7 @@ long record keeps its newest tokens, and age is taken at the prediction time. `r
 and `forecast_records=0` are the paper's.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import log, sqrt
 from typing import Any, ClassVar
@@ -21,8 +21,9 @@ from catchfm.plugins.fm.backbone import Backbone
 from catchfm.plugins.fm.futures import Futures, FutureStream, outcomes
 from catchfm.plugins.fm.head_start import best_forecast
 from catchfm.plugins.fm.heads import NextCode, Risk, start_at
+from catchfm.plugins.fm.kernels.loss import Softmaxes, chunk_tokens
+from catchfm.plugins.fm.kernels.varlen import varlen_kernel
 from catchfm.plugins.fm.outlook import Outlook
-from catchfm.plugins.fm.output import CHUNK_TOKENS
 from catchfm.training.config import TrainConfig
 from catchfm.training.gradient import WEIGHTS, Decoder, Phase
 
@@ -58,11 +59,11 @@ class CatchFM(Decoder):
 
     architecture = ("layers", "width", "heads", "positions", "gap_tokens")
     fine_tuning_only = ("readout", "pool_days", "backbone_rate", "embedding_rate")
+    packs_samples = True
     next_token_only: ClassVar = {"forecast_records": 0}
     defaults: ClassVar = {
         "pretrain": {
             "batch_size": 2,
-            "micro_batch_size": 2,
             "learning_rate": 4e-3,
             "betas": [0.9, 0.95],
             "decay": 0.4,
@@ -72,7 +73,6 @@ class CatchFM(Decoder):
         },
         "train": {
             "batch_size": 64,
-            "micro_batch_size": 32,
             "learning_rate": 1e-3,
             "negatives_per_case": 4,
             "warmup": 0.02,
@@ -81,8 +81,9 @@ class CatchFM(Decoder):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.bf16_on_cpu = self.config.width >= 256
-        self.scoring_batch_size = 32
+        is_wide = self.config.width >= 256
+        self.bf16_on_cpu = is_wide
+        self.best_on = "all_gpus" if is_wide else "one_gpu"
 
     @property
     def vocabulary_size(self) -> int:
@@ -138,6 +139,20 @@ class CatchFM(Decoder):
     def tables(self, network: Any) -> Iterable[nn.Module]:
         return [network.gpt_neox.embed_in, *([network.embed_out] if isinstance(network, NextCode) else [])]
 
+    def compile_parts(self, compiler: Callable[[Any], Any]) -> None:
+        super().compile_parts(compiler)
+        if isinstance(self.network, NextCode):
+            self.network.embed_out.softmaxes = Softmaxes.compiled(compiler)
+
+    def describe_execution(self) -> dict[str, Any]:
+        assert self.phase
+        dtype = torch.bfloat16 if self.phase.devices.bf16 else torch.float32
+        kernels = {"attention": varlen_kernel(self.device, dtype, self.config.width // self.config.heads)[0]}
+        if self.phase.pretraining:
+            layer = "adaptive" if self.cluster_size < self.vocabulary_size else "exact"
+            kernels["loss"] = f"{layer}-{'fused' if self.execution.compiled else 'eager'}"
+        return super().describe_execution() | kernels
+
     def initialise(self, name: str, module: nn.Module) -> None:
         """Pythia's: small weights, and smaller ones where a block writes to the residual stream."""
         if isinstance(module, nn.LayerNorm):
@@ -183,5 +198,13 @@ class CatchFM(Decoder):
         )
         if not phase.pretraining:
             return kept + block // 2
-        loss = self.cluster_size * (min(tokens, CHUNK_TOKENS) + width) * value_bytes
+        on_cpu, size = phase.devices.is_cpu, self.cluster_size
+        # A chunk's logits, on a GPU their gradient beside them, and the cast of the matrix.
+        loss = size * (min(tokens, chunk_tokens(size, on_cpu)) * (1 if on_cpu else 2) + width) * value_bytes
+        if size < self.vocabulary_size:
+            # Each token's logits in its own cluster and their gradients, and the clusters' cast and its gradient.
+            loss += tokens * size * (8 + value_bytes) + 2 * self.vocabulary_size * width * value_bytes
         return kept + max(loss, block // 2)
+
+    def scoring_bytes(self, tokens: int, value_bytes: int) -> int:
+        return tokens * self.config.width * 24 * value_bytes

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from catchfm.data.views.tokens import Tokens
-from catchfm.plugins.fm.attention import Packing
+from catchfm.plugins.fm.kernels.attention import Packing, attention
+from catchfm.plugins.fm.kernels.loss import compute_dtype
 
 ROTARY_SHARE, ROTARY_BASE = 0.25, 10_000
 
@@ -21,10 +22,10 @@ class Attention(nn.Module):
         self.query_key_value = nn.Linear(width, 3 * width)
         self.dense = nn.Linear(width, width)
 
-    def forward(self, states: Tensor, turns: Tensor, packing: Packing, only_last: bool) -> Tensor:
+    def forward(self, states: Tensor, cos_sin: Tensor, packing: Packing, only_last: bool) -> Tensor:
         query, key, value = self.query_key_value(states).unflatten(-1, (self.heads, 3, -1)).unbind(2)
-        query = _rotate(query[packing.last], turns[:, packing.last]) if only_last else _rotate(query, turns)
-        return self.dense(packing.attend(query, _rotate(key, turns), value, only_last).flatten(1))
+        query = _rotate(query[packing.last], cos_sin[:, packing.last]) if only_last else _rotate(query, cos_sin)
+        return self.dense(attention(query, _rotate(key, cos_sin), value, packing, only_last).flatten(1))
 
 
 class Block(nn.Module):
@@ -36,8 +37,8 @@ class Block(nn.Module):
         up, down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
         self.mlp = nn.Sequential(OrderedDict(dense_h_to_4h=up, act=nn.GELU(), dense_4h_to_h=down))
 
-    def forward(self, states: Tensor, turns: Tensor, packing: Packing, only_last: bool) -> Tensor:
-        attended = self.attention(self.input_layernorm(states), turns, packing, only_last)
+    def forward(self, states: Tensor, cos_sin: Tensor, packing: Packing, only_last: bool) -> Tensor:
+        attended = self.attention(self.input_layernorm(states), cos_sin, packing, only_last)
         if only_last:
             states = states[packing.last]
         return states + (attended + self.mlp(self.post_attention_layernorm(states)))
@@ -46,25 +47,27 @@ class Block(nn.Module):
 class Backbone(nn.Module):
     def __init__(self, vocabulary_size: int, layers: int, width: int, heads: int, context: int) -> None:
         super().__init__()
-        self.context, self.rotary_width = context, int(width // heads * ROTARY_SHARE)
+        self.context = context
+        self.head_width = width // heads
+        self.rotary_width = int(self.head_width * ROTARY_SHARE)
         self.embed_in = nn.Embedding(vocabulary_size, width)
         self.layers = nn.ModuleList(Block(width, heads) for _ in range(layers))
         self.final_layer_norm = nn.LayerNorm(width)
 
     def forward(self, tokens: Tokens, only_last: bool = False) -> Tensor:
         """Every token's state, or only each sequence's last, which spares most of the last block."""
-        packing = Packing(tokens.lengths, len(tokens.ids), self.context)
+        packing = Packing(tokens.lengths, self.context, self.head_width, compute_dtype(self.embed_in.weight))
         steps = torch.arange(0, self.rotary_width, 2, device=tokens.ids.device)
         angles = tokens.positions[:, None, None] / ROTARY_BASE ** (steps / self.rotary_width)
-        turns = torch.stack([angles.cos(), angles.sin()])
+        cos_sin = torch.stack([angles.cos(), angles.sin()])  # (2, tokens, 1, rotary width / 2)
         states = self.embed_in(tokens.ids)
         for block in self.layers:
-            states = block(states, turns, packing, only_last and block is self.layers[-1])
+            states = block(states, cos_sin, packing, only_last and block is self.layers[-1])
         return self.final_layer_norm(states)
 
 
-def _rotate(heads: Tensor, turns: Tensor) -> Tensor:
-    cos, sin = turns.to(heads.dtype)
-    half = cos.shape[-1]
+def _rotate(heads: Tensor, cos_sin: Tensor) -> Tensor:
+    cos, sin = cos_sin.to(heads.dtype)
+    half = int(heads.shape[-1] * ROTARY_SHARE) // 2  # from the weights' shape, which a compiler knows to be fixed
     first, second, rest = heads.split([half, half, heads.shape[-1] - 2 * half], -1)
     return torch.cat([first * cos - second * sin, second * cos + first * sin, rest], -1)

@@ -62,8 +62,9 @@ class Risk(nn.Module):
         at_eos = states.new_zeros(len(states), facts.shape[1]).index_put_((last,), facts.to(states.dtype))
         # The layer is linear, so it can come before the pooling, where it is far cheaper.
         scores = self.score(torch.cat([states, at_eos], 1))
-        weights = torch.exp(-tokens.days_before[:, None] / scores.new_tensor(self.pool_days))
-        sums = torch.segment_reduce(torch.cat([weights * scores[:, 1:], weights], 1), "sum", lengths=tokens.lengths)
+        weights = torch.stack([torch.exp(-tokens.days_before / days) for days in self.pool_days], 1)
+        terms = torch.cat([weights * scores[:, 1:], weights], 1)
+        sums = torch.segment_reduce(terms, "sum", lengths=tokens.lengths, unsafe=True)  # checking would synchronise
         pooled, mass = sums.chunk(2, 1)
         return scores[last, 0] + (pooled / mass.sqrt()).sum(1)
 

@@ -48,7 +48,7 @@ class Outlook(nn.Module):
         visits = torch.arange(len(days), device=days.device)
         if isinstance(inputs, Futures):
             visits, counts, age, sex = inputs.visits, inputs.visit_counts, inputs.age_id, sex[inputs.record]
-            days = days[visits] - inputs.days_before.repeat_interleave(counts)
+            days = days[visits] - inputs.days_before.repeat_interleave(counts, output_size=len(visits))
         starts, pools = counts.cumsum(0) - counts, (torch.exp(-days / span) for span in _POOL_DAYS)
         sums = torch.cat([embedding_bag(visits, units, starts, mode="sum", per_sample_weights=w) for w in pools], 1)
         features = torch.cat([2 * sums / (1 + sums), age_and_sex(age, sex)], 1)
@@ -58,13 +58,19 @@ class Outlook(nn.Module):
         return gelu(bent) + straight
 
     def _visits(self, embed: Embed, tokens: Tokens) -> tuple[Tensor, Tensor, Tensor]:
-        """Each visit's units and day, and each sequence's number of visits."""
+        """Each visit's units and day, and each sequence's number of visits. Rows of zeros may follow the visits."""
         is_code = tokens.ids >= FIRST_CODE
         opens = is_code & (~is_code.roll(1) | (tokens.days_before != tokens.days_before.roll(1)))
-        codes, days, running = embed(tokens.ids[is_code]).float(), tokens.days_before[opens], opens.cumsum(0)
-        bags = codes.new_zeros(len(days), codes.shape[1]).index_add_(0, running[is_code] - 1, codes)
+        running = opens.cumsum(0)
+        visit = (running - 1).clamp(min=0)
+        # Only a CPU can count the visits without waiting. Elsewhere there is a row for each token.
+        rows = max(int(running[-1]), 1) if running.is_cpu else len(running)
+        codes = embed(tokens.ids).float() * is_code[:, None]
+        bags = codes.new_zeros(rows, codes.shape[1]).index_add_(0, visit, codes)
+        days = visit.new_zeros(rows).index_add_(0, visit, tokens.days_before * opens)
+        is_visit = torch.arange(rows, device=visit.device) < running[-1]
         counts = running[tokens.lengths.cumsum(0) - 1].diff(prepend=running.new_zeros(1))
-        return self.units(_EMBEDDING_SCALE * bags).relu().float(), days, counts
+        return self.units(_EMBEDDING_SCALE * bags).relu().float() * is_visit[:, None], days, counts
 
 
 class Forecast(nn.Linear):

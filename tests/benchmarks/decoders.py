@@ -2,11 +2,14 @@
 
 All get the same records, optimiser, clipping and precision. The peers take a step's records in passes that fit the
 memory, and are not given an attention mask, which right padding does not need and which would slow them.
+On a GPU every contender is compiled.
 """
 
 import json
 import resource
 import sys
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from time import perf_counter
 
@@ -16,16 +19,18 @@ from scipy.stats import norm
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from catchfm.config import load_config
+from catchfm.data.micro_batches import MicroBatchLimit
 from catchfm.data.views.tokens import FIRST_CODE, Tokens
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.preparation import prepare
 from catchfm.training import hardware, sharding
 from catchfm.training.gradient import Phase
+from catchfm.training.hardware import Devices
 
 CONTEXT, CUDA = 2048, torch.cuda.is_available()
 DEVICE = torch.device("cuda" if CUDA else "cpu")
-RECORDS_A_STEP, RECORDS_A_PASS = (64, 4) if CUDA else (4, 1)
+RECORDS_A_STEP, RECORDS_A_PASS = (64, 16) if CUDA else (4, 1)
 
 
 def nhird_lengths(count):
@@ -58,24 +63,15 @@ def simulated_records(cache, split, count):
 class Ours:
     def __init__(self, config, task):
         self.model, self.task = sized_model(config, NHIRD_CODES - FIRST_CODE), task
-        phase = Phase(config.pretrain if task == "pretrain" else config.train, steps=1, seed=0)
-        self.network, self.flops = self.model.network_for(phase), 0
-        blocks = list(self.model.blocks(self.network))
-        sharding.lay_out(
-            self.network,
-            blocks=blocks,
-            tables=[],
-            initialise=self.model.initialise,
-            weights=None,
-            config=phase.config,
-            mesh=None,
-            device=DEVICE,
-            bf16=True,
-        )
+        section = replace(config.pretrain if task == "pretrain" else config.train, compile=CUDA and task != "score")
+        devices = replace(Devices.single(DEVICE), bf16=hardware.has_bf16(DEVICE))
+        self.model.set_up(Phase(section, steps=1, seed=0, devices=devices))
+        self.network, self.flops = self.model.network, 0
+        limit = self.model.scoring_limit(devices) if task == "score" else self.model.execution.limit
+        self.limit = MicroBatchLimit(limit.size * (1 if limit.count_tokens else CONTEXT))
 
     def passes(self, records):
-        size = max(RECORDS_A_PASS * CONTEXT * len(records) // sum(map(len, records)), 4)
-        return [records[start : start + size] for start in range(0, len(records), size)]
+        return [records[start:stop] for start, stop in pairwise(self.limit.edges([len(each) for each in records]))]
 
     def __call__(self, records):
         inputs = [record[:-1] for record in records] if self.task == "pretrain" else records
@@ -90,28 +86,39 @@ class Ours:
 
 
 class HuggingFace:
-    """`padded` pads to the context, as a usual batch's longest record does. Otherwise passes are sorted by length."""
+    """`padded` pads to the context, as a usual batch's longest record does, and `sorted` only to a pass's longest.
+
+    `packed` fills blocks with no padding, which is fastest, though attention then crosses patients.
+    """
 
     flops = 0
 
-    def __init__(self, config, task, padded):
-        self.task, self.padded = task, padded
+    def __init__(self, config, task, feeding):
+        self.task, self.feeding = task, feeding
         self.network = self.build(config.model_config)
+        if CUDA:
+            for block in self.blocks():
+                block.compile(dynamic=feeding == "sorted")
+            self.cross_entropy = torch.compile(self.cross_entropy, dynamic=feeding == "sorted")
 
     def build(self, shape):
         from transformers import GPTNeoXConfig, GPTNeoXForCausalLM, GPTNeoXForSequenceClassification
 
         kind = GPTNeoXForCausalLM if self.task == "pretrain" else GPTNeoXForSequenceClassification
-        sizes = {"hidden_size": shape.width, "intermediate_size": 4 * shape.width, "vocab_size": NHIRD_CODES}
+        size = NHIRD_CODES + -NHIRD_CODES % 128 if CUDA else NHIRD_CODES  # cuBLAS is slow on an odd size
+        sizes = {"hidden_size": shape.width, "intermediate_size": 4 * shape.width, "vocab_size": size}
         sizes |= {"num_hidden_layers": shape.layers, "num_attention_heads": shape.heads, "num_labels": 1}
         return kind(GPTNeoXConfig(**sizes, pad_token_id=NHIRD_CODES - 1, use_cache=False))
 
+    def blocks(self):
+        return self.network.gpt_neox.layers
+
     def passes(self, records):
-        records = records if self.padded else sorted(records, key=len)
+        records = sorted(records, key=len) if self.feeding == "sorted" else records
         return [records[start : start + RECORDS_A_PASS] for start in range(0, len(records), RECORDS_A_PASS)]
 
     def __call__(self, records):
-        length = CONTEXT if self.padded else max(map(len, records))
+        length = max(map(len, records)) if self.feeding == "sorted" else CONTEXT
         labels = torch.stack([pad(record, (0, length - len(record)), value=-100) for record in records]).to(DEVICE)
         ids = labels.masked_fill(labels < 0, NHIRD_CODES - 1)
         if self.task != "pretrain":
@@ -119,7 +126,10 @@ class HuggingFace:
         return self.mean_loss(ids, labels) * (sum(map(len, records)) - len(records))
 
     def mean_loss(self, ids, labels):
-        return self.network(ids, labels=labels).loss
+        return self.cross_entropy(self.network(ids).logits, labels)
+
+    def cross_entropy(self, logits, labels):
+        return self.network.loss_function(logits, labels, logits.shape[-1])
 
 
 class LitGPT(HuggingFace):
@@ -127,22 +137,29 @@ class LitGPT(HuggingFace):
         from litgpt import GPT, Config
 
         sizes = {"n_layer": shape.layers, "n_embd": shape.width, "n_head": shape.heads, "block_size": CONTEXT}
-        return GPT(Config(**sizes, vocab_size=NHIRD_CODES, padding_multiple=64, rotary_percentage=0.25))
+        return GPT(Config(**sizes, vocab_size=NHIRD_CODES, padding_multiple=128, rotary_percentage=0.25))
+
+    def blocks(self):
+        return self.network.transformer.h
 
     def mean_loss(self, ids, labels):
+        return self.cross_entropy(self.network(ids), pad(labels[:, 1:], (0, 1), value=-100))
+
+    def cross_entropy(self, logits, targets):
         from litgpt.utils import chunked_cross_entropy
 
-        return chunked_cross_entropy(self.network(ids[:, :-1]), labels[:, 1:])
+        return chunked_cross_entropy(logits, targets, **{"chunk_size": 0} if CUDA else {})  # the compiler fuses it
 
 
 def contender_of(name, size, task):
     config = load_config(f"fm_{size}", [f"model.output_layer={name}"] if name in ("exact", "adaptive") else [])
-    peer, _, padded = name.partition("-")
-    return (
-        {"gptneox": HuggingFace, "litgpt": LitGPT}[peer](config, task, padded == "padded")
-        if padded
-        else Ours(config, task)
-    )
+    peer, _, feeding = name.partition("-")
+    return {"gptneox": HuggingFace, "litgpt": LitGPT}[peer](config, task, feeding) if feeding else Ours(config, task)
+
+
+def in_full_blocks(records):
+    """As many blocks as there are records, filled with those records over and over."""
+    return list(torch.cat(3 * records).split(CONTEXT)[: len(records)])
 
 
 def bytes_in_use():
@@ -158,6 +175,8 @@ def main(task, name, size, steps, cache):
 
     torch.manual_seed(0)
     batches, (held_out,) = simulated_records(cache, "train", int(steps) + 1), simulated_records(cache, "tuning", 1)
+    if name.endswith("-packed"):
+        batches = [in_full_blocks(records) for records in batches]
     before, contender = bytes_in_use(), contender_of(name, size, task)
     network, bf16 = contender.network.to(DEVICE).train(task != "score"), hardware.has_bf16(DEVICE)
     optimizer = torch.optim.AdamW(network.parameters(), lr=5e-4, betas=(0.9, 0.95), fused=True)
@@ -179,7 +198,8 @@ def main(task, name, size, steps, cache):
             optimizer.zero_grad()
         return total.item()
 
-    loss_of(batches[0] if CUDA else [max(batches[0], key=len)], task != "score")  # makes Adam's state, and compiles
+    for records in batches[:2] if CUDA else [[max(batches[0], key=len)]]:
+        loss_of(records, task != "score")  # makes Adam's state, and compiles
     contender.flops, started, seconds, curve = 0, perf_counter(), 0, []
     for step, records in enumerate(batches[1:], start=1):
         loss_of(records, task != "score")

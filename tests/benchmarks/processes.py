@@ -30,3 +30,12 @@ def measured(*command):
 def report(benchmark, **figures):
     benchmark.extra_info.update(figures)
     print("", benchmark.name, *(f"  {name}: {value}" for name, value in figures.items()), sep="\n")
+
+
+def race(benchmark, cache, task, size, steps, first, *others):
+    """Each of decoders.py's contenders, in a process of its own."""
+
+    def run(name):
+        return measured(sys.executable, "-m", "tests.benchmarks.decoders", task, name, size, steps, cache)
+
+    report(benchmark, **{first: benchmark.pedantic(run, (first,), rounds=1)}, **{name: run(name) for name in others})

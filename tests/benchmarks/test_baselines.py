@@ -22,7 +22,7 @@ from catchfm.fitting import new_model
 from catchfm.pipeline import run
 from catchfm.preparation import prepare
 from catchfm.training import phases
-from catchfm.training.trainer import predict
+from catchfm.training.prediction import predict
 from tests.benchmarks.processes import report
 
 BATCH, BATCHES = 64, 3

@@ -18,8 +18,8 @@ from catchfm.preparation import prepare
 from catchfm.sources.codes import icd_table
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
+from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
-from catchfm.training.trainer import predict
 from catchfm.transfer.crosswalks import diagnosis_gems, shipped_gem
 from catchfm.transfer.descriptions import SentenceEncoder, Tfidf
 from catchfm.transfer.mapping import with_mapping

@@ -4,7 +4,10 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
+from catchfm.data.micro_batches import MicroBatchLimit
 from catchfm.data.module import Steps
 from catchfm.data.samples import Samples
 from catchfm.data.streams import BlockStream, SampleStream
@@ -36,16 +39,37 @@ def test_an_epoch_of_blocks_holds_every_pair_of_neighbouring_tokens_once(records
     assert found == expected
 
 
-@pytest.mark.parametrize(("ranks", "micro_batch_size"), [(1, 2), (2, None), (3, 1), (8, 4)])
-def test_a_step_is_the_same_however_ranks_and_passes_divide_it(records, ranks, micro_batch_size):
+def by_tokens(size):
+    return MicroBatchLimit(size, lambda histories: VIEW(histories).lengths)
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3, 8])
+@pytest.mark.parametrize(
+    "limit", [MicroBatchLimit(1), MicroBatchLimit(2), MicroBatchLimit(5), by_tokens(8), by_tokens(17)]
+)
+def test_a_step_is_the_same_however_ranks_and_micro_batches_divide_it(records, ranks, limit):
     for stream in (BlockStream(records, VIEW, seed=1), SampleStream(records, VIEW, seed=1)):
         for number in (0, 3):  # the later one is in another epoch
-            shares = [Steps(stream, 100, 5, micro_batch_size, rank, ranks)[number].parts for rank in range(ranks)]
-            assert len({len(share) for share in shares}) == 1
-            parts = sorted((part for share in shares for part in share if not part.spare), key=lambda p: p.first_item)
-            (whole,) = Steps(stream, 100, 5, None, 0, 1)[number].parts
+            shares = [Steps(stream, 100, 5, limit, rank, ranks)[number].micro_batches for rank in range(ranks)]
+            batches = [batch for turn in zip(*shares, strict=True) for batch in turn if not batch.is_dummy]
+            (whole,) = Steps(stream, 100, 5, MicroBatchLimit(5))[number].micro_batches
             for field, expected in enumerate(whole.inputs):
-                assert np.concatenate([part.inputs[field] for part in parts]).tolist() == expected.tolist()
+                assert np.concatenate([batch.inputs[field] for batch in batches]).tolist() == expected.tolist()
+            if limit.count_tokens and isinstance(stream, SampleStream):
+                assert max(len(batch.inputs.ids) for batch in batches) <= limit.size
+
+
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=30), st.integers(1, 30), st.integers(1, 4))
+@example([5, 1, 1, 1, 4], 7, 1)
+def test_micro_batches_are_as_few_as_their_limit_allows(costs, size, ranks):
+    edges = MicroBatchLimit(size).edges(np.array(costs), ranks)
+    parts = [costs[start:stop] for start, stop in pairwise(edges)]
+    assert [cost for part in parts for cost in part] == costs
+    assert all(sum(part) <= size or len(part) == 1 for part in parts)
+    fewest, room = 0, 0
+    for cost in costs:
+        fewest, room = (fewest, room - cost) if cost <= room else (fewest + 1, size - cost)
+    assert len(parts) == ranks * -(-fewest // ranks)
 
 
 def test_each_epoch_has_every_case_and_other_negatives(records):

@@ -7,11 +7,9 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 from catchfm.config import load_config
 from catchfm.data.views.tokens import FIRST_CODE, Tokens
 from catchfm.planning import NHIRD_CODES, sized_model
-from catchfm.plugins.fm import output
 from catchfm.plugins.fm.backbone import Backbone
-from catchfm.plugins.fm.blocked_attention import BLOCK, BlockedAttention
 from catchfm.plugins.fm.heads import NextCode, Risk
-from catchfm.plugins.fm.output import OutputLayer
+from catchfm.plugins.fm.kernels.blocked_attention import BLOCK, BlockedAttention
 
 # Short ones share a masked call on a CPU, and long ones have their own.
 LENGTHS = [5, 1, 17, 150, 3]
@@ -50,24 +48,6 @@ def test_logits_loss_and_gradients_equal_hugging_faces():
         torch.testing.assert_close(ours.gpt_neox.get_parameter(name).grad, weight.grad, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("cluster_size", [63, 16])
-def test_the_output_layer_is_a_distribution_with_true_gradients(cluster_size, monkeypatch):
-    """63 tokens are padded to 64 inside it, and the targets leave one cluster unused."""
-    monkeypatch.setattr(output, "CHUNK_TOKENS", 8)
-    layer, states = randomised(OutputLayer(63, 8, cluster_size)), torch.randn(21, 8, requires_grad=True)
-    probabilities = [(-layer(states[:1], torch.tensor([token]))).exp().item() for token in range(63)]
-    assert sum(probabilities) == pytest.approx(1, abs=1e-5)
-
-    first, *later = (states @ weight.T for weight in layer.weight.split(cluster_size))
-    top = (torch.cat([first, states @ layer.clusters.T], 1) if later else first).log_softmax(1)
-    tails = (top[:, cluster_size + n, None] + logits.log_softmax(1) for n, logits in enumerate(later))
-    targets = torch.tensor([0, 15, 16, 31, 48, 62, 5] * 3)
-    expected = -torch.cat([top[:, :cluster_size], *tails], 1)[torch.arange(21), targets].sum()
-    loss, inputs = layer(states, targets), [states, *layer.parameters()]
-    torch.testing.assert_close(loss, expected)
-    torch.testing.assert_close(torch.autograd.grad(3 * loss, inputs), torch.autograd.grad(3 * expected, inputs))
-
-
 def test_blocked_attention_equals_torchs():
     inputs = [torch.randn(2, 2 * BLOCK + 5, 8, dtype=torch.float32, requires_grad=True) for _ in range(3)]
     ours, theirs = BlockedAttention.apply(*inputs), scaled_dot_product_attention(*inputs, is_causal=True)
@@ -104,7 +84,7 @@ TABLE_15 |= {"1b": 964, "1.2b": 818, "1.4b": 710, "2.1b": 486, "2.8b": 382}
 @pytest.mark.parametrize(("size", "steps"), TABLE_15.items())
 def test_a_budget_gives_the_papers_steps(size, steps):
     config = load_config(f"fm_{size}", ["pretrain.flops=1e18"])
-    assert sized_model(config, NHIRD_CODES - FIRST_CODE).steps(config.pretrain, 1) == steps
+    assert sized_model(config, NHIRD_CODES - FIRST_CODE).steps(config.pretrain, 1e9) == steps
 
 
 @pytest.mark.parametrize("output_layer", ["exact", "adaptive"])

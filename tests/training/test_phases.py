@@ -12,7 +12,7 @@ from catchfm.errors import UserError
 from catchfm.fitting import Fitting
 from catchfm.preparation import prepare
 from catchfm.testing.planted import WORK_UP
-from catchfm.training import hardware
+from catchfm.training import hardware, phases
 from catchfm.training.config import PhaseConfig
 from catchfm.training.saved import SavedModel
 from tests.training.small import outcome, run
@@ -106,7 +106,7 @@ def test_a_dry_run_plans_for_devices_that_are_not_here(planted_data, tmp_path, c
     settings = [*planted_data, "trainer.accelerator=cuda", "trainer.devices=8", f"out={tmp_path / 'out'}"]
     planning.print_plan(load_config("fm_2.4b", settings))
     printed = capsys.readouterr().out
-    assert all(row in printed for row in ("Weights", "Pretraining steps", "2e+20", "Memory per device, on 8"))
+    assert all(row in printed for row in ("Weights", "Pretraining steps", "stops at 4", "memory per device, on 8"))
     assert not (tmp_path / "out").exists()
 
 
@@ -118,3 +118,19 @@ def test_a_code_that_comes_only_after_all_that_a_model_learns_from_is_unknown(pl
 
     assert (WORK_UP in vocabulary()) == knows_later_codes
     assert WORK_UP not in vocabulary("data.end=2012-12-31")
+
+
+def test_a_budget_stops_at_four_epochs_and_says_so(planted_data, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(phases.console, "print", lambda *words, **_: said.extend(words))
+    budget = (
+        "pretrain.max_steps=null",
+        "pretrain.flops=1e15",
+        "pretrain.batch_size=50",
+        "pretrain.micro_batch_size=null",
+    )
+    tokens = run(planted_data, tmp_path / "many", *budget, "train.max_steps=0")["pretrain"]["tokens"]
+    one_epoch = run(planted_data, tmp_path / "one", *budget, "train.max_steps=0", "pretrain.flops=null")["pretrain"]
+    epoch = one_epoch["tokens"]  # rounded up to a whole step
+    assert 4 * (epoch - 50 * 64) - 50 * 64 < tokens <= 4 * epoch
+    assert sum("stops at 4" in str(words) for words in said) == 1

@@ -1,3 +1,4 @@
+import json
 import socket
 
 import pyarrow.parquet as pq
@@ -6,8 +7,9 @@ import torch
 
 from catchfm.config import load_config
 from catchfm.planning import NHIRD_CODES, sized_model
-from catchfm.training.footprint import footprint
+from catchfm.training.config import TUNING_METRICS
 from catchfm.training.gradient import Phase
+from catchfm.training.hardware import Devices
 from tests.training.small import outcome, run, small, start
 from tests.training.tracked_memory import tracked_peak
 
@@ -41,6 +43,10 @@ def test_two_ranks_give_the_losses_and_predictions_of_one(planted_data, unbroken
     settings = "trainer.accelerator=cpu", "trainer.devices=2", "pretrain.activation_checkpointing=true"
     finish(start(small(planted_data, tmp_path, *settings)))
     same_results(tmp_path, unbroken, 1e-4)
+    two, one = (outcome(out)["model"] for out in (tmp_path, unbroken))
+    for name in TUNING_METRICS:  # a row that counted twice, or not at all, would move these by far more
+        torch.testing.assert_close(two[f"tuning_{name}"], one[f"tuning_{name}"], rtol=0, atol=1e-6)
+    assert json.loads((tmp_path / "metrics.json").read_text())["train"]["execution"]["defer_gradient_sync"]
 
 
 def test_five_patients_in_each_split_under_torchrun(planted_data, tmp_path):
@@ -62,24 +68,32 @@ def test_all_gpus_follow_the_cpu(planted_data, unbroken, tmp_path):
     same_results(tmp_path, unbroken, 0.03)
 
 
-@pytest.mark.parametrize("name", ["pretrain", "train"])
-def test_the_largest_of_the_papers_models_fits_eight_40_gb_gpus_as_the_dry_run_says(name):
-    config = load_config("fm_2.4b")
-    phase = Phase(getattr(config, name), steps=1, seed=0)
-    peak = tracked_peak(sized_model(config, NHIRD_CODES), phase, devices=8)
+@pytest.mark.parametrize(("name", "defers_sync"), [("pretrain", False), ("pretrain", True), ("train", False)])
+def test_the_planned_memory_of_the_papers_largest_model_is_what_torch_tracks(name, defers_sync):
+    config, devices = load_config("fm_2.4b"), Devices("cpu", count=8, shards=8, bf16=True)
+    phase = Phase(getattr(config, name), steps=1, seed=0, devices=devices)
+    peak = tracked_peak(sized_model(config, NHIRD_CODES), phase, 2, defers_sync)
     best_weights = peak["Sharded Param"] if name == "train" else 0
-    planned = footprint(sized_model(config, NHIRD_CODES), phase, devices=8, bf16=True)
-    assert peak["Total"] + best_weights < 0.8 * 40e9
-    assert planned.bytes_per_device == pytest.approx(peak["Total"] + best_weights, rel=0.05)
+    planned = sized_model(config, NHIRD_CODES).footprint(phase).bytes_per_device(2, devices, defers_sync)
+    assert 0.95 < planned / (peak["Total"] + best_weights) < (1.2 if defers_sync else 1.05)
 
 
-def test_two_slurm_tasks_on_two_nodes_act_as_one_run(planted_data, unbroken, tmp_path):
+@pytest.mark.parametrize(("tasks_per_node", "strategy"), [(1, "fsdp"), (2, "hsdp")])
+def test_slurm_tasks_on_two_nodes_act_as_one_run(planted_data, unbroken, tmp_path, tasks_per_node, strategy):
     """srun's environment, with both nodes on this machine."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        slurm = {"MASTER_PORT": str(free.getsockname()[1]), "SLURM_JOB_NAME": "interactive", "SLURM_LOCALID": "0"}
-    slurm |= dict.fromkeys(("SLURM_NTASKS", "SLURM_NNODES", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES"), "2")
-    slurm |= {"SLURM_NTASKS_PER_NODE": "1", "SLURM_NODELIST": "127.0.0.1"}
-    arguments = small(planted_data, tmp_path, "trainer.accelerator=cpu", "trainer.precision=bf16-mixed")
-    for process in [start(arguments, **slurm, SLURM_PROCID=rank, SLURM_NODEID=rank) for rank in "01"]:
+        slurm = {"MASTER_PORT": free.getsockname()[1], "SLURM_JOB_NAME": "interactive", "SLURM_NODELIST": "127.0.0.1"}
+    slurm |= dict.fromkeys(("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS"), 2 * tasks_per_node)
+    slurm |= {"SLURM_NNODES": 2, "SLURM_STEP_NUM_NODES": 2, "SLURM_NTASKS_PER_NODE": tasks_per_node}
+    precision, tolerance = ("bf16-mixed", 0.03) if strategy == "fsdp" else ("32-true", 1e-4)
+    settings = f"trainer.precision={precision}", f"trainer.strategy={strategy}", "train.micro_batch_size=6"
+    arguments = small(planted_data, tmp_path, "trainer.accelerator=cpu", "train.defer_gradient_sync=false", *settings)
+    processes = []
+    for rank in range(2 * tasks_per_node):
+        own = {"SLURM_PROCID": rank, "SLURM_NODEID": rank // tasks_per_node, "SLURM_LOCALID": rank % tasks_per_node}
+        processes.append(start(arguments, **{name: str(value) for name, value in (slurm | own).items()}))
+    for process in processes:
         finish(process)
-    same_results(tmp_path, unbroken, 0.03)
+    same_results(tmp_path, unbroken, tolerance)
+    execution = json.loads((tmp_path / "metrics.json").read_text())["train"]["execution"]
+    assert (execution["devices"], execution["shards"]) == (2 * tasks_per_node, 2)

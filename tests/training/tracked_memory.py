@@ -10,50 +10,57 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from catchfm.data.views.tokens import Tokens
-from catchfm.plugins.fm.attention import Packing
+from catchfm.plugins.fm.kernels import attention
 from catchfm.training import sharding
 
 
-def one_kernel(packing, query, key, value, only_last):
+def one_kernel(query, key, value, *, causal, **_):
     """Keeps what the variable-length kernel keeps, and needs no lengths, which fake tensors lack."""
     heads = (part.transpose(0, 1)[None] for part in (query, key, value))
-    return torch.nn.functional.scaled_dot_product_attention(*heads, is_causal=not only_last)[0].transpose(0, 1)
+    return torch.nn.functional.scaled_dot_product_attention(*heads, is_causal=causal)[0].transpose(0, 1)
 
 
-def tracked_peak(model, phase, devices):
+def tracked_peak(model, phase, sequences, defers_sync):
     """Peak bytes by kind, in bf16, over a pass that adds to earlier gradients with Adam's state in place."""
+    devices = phase.devices.count
     dist.init_process_group("fake", rank=0, world_size=devices, store=FakeStore())
     try:
         mesh, network = init_device_mesh("cpu", (devices,)), model.network_for(phase)
-        with FakeTensorMode(allow_non_fake_inputs=True), patch.object(Packing, "attend", one_kernel):
+        with (
+            FakeTensorMode(allow_non_fake_inputs=True),
+            patch.object(attention, "varlen_kernel", lambda *_: ("", one_kernel)),
+        ):
             for module in network.modules():
                 for name, weight in list(module.named_parameters(recurse=False)):
                     setattr(module, name, torch.nn.Parameter(torch.empty(weight.shape), weight.requires_grad))
             model.network = network
-            sharding.lay_out(
+            sharding.fill_and_shard(
                 network,
                 blocks=list(model.blocks(network)),
                 tables=list(model.tables(network)),
                 initialise=model.initialise,
                 weights=None,
-                config=phase.config,
                 mesh=mesh,
-                device=torch.device("cpu"),
                 bf16=True,
             )
-            optimizer, sequences = model.configure_optimizers(), phase.config.micro_batch_size
+            optimizer = model.configure_optimizers()
             ids = torch.zeros(sequences * model.config.context, dtype=torch.long)
             tokens = Tokens(ids, ids, ids, torch.zeros(sequences, dtype=torch.long))
 
             def one_pass():
                 with torch.autocast("cpu"):
-                    loss = model.summed_loss(tokens, ids if phase.pretraining else torch.zeros(sequences))
+                    loss, _ = model.loss_and_log_odds(tokens, ids if phase.pretraining else torch.zeros(sequences))
                 loss.backward()
 
             # The fused update works in place, but on fake tensors the tracker would count DTensor's shape inference.
             one_pass()
             optimizer.step()
             with FSDPMemTracker(network, optimizer) as tracker:
+                if defers_sync:
+                    sharding.sync_gradients(network, within_replica=False, across_replicas=False)
+                    one_pass()
+                    tracker.reset_mod_stats()
+                    sharding.sync_gradients(network, within_replica=True, across_replicas=True)
                 one_pass()
         return tracker.get_tracker_snapshot("peak")[torch.device("cpu")]
     finally:

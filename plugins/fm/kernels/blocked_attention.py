@@ -29,14 +29,14 @@ class BlockedAttention(torch.autograd.Function):
         query, key, value = ctx.saved_tensors
         tokens, scale = query.shape[1], query.shape[2] ** -0.5
         query, key, value, gradient = _padded(query * scale, key, value, gradient)
-        for_query, for_key, for_value = torch.zeros(3, *query.shape)
+        grad_query, grad_key, grad_value = torch.zeros(3, *query.shape)
         for rows, weights in _weights(query, key):
             past = slice(rows.stop)
-            for_scores = torch._softmax_backward_data(gradient[:, rows] @ value[:, past].mT, weights, 2, weights.dtype)
-            for_query[:, rows] = for_scores @ key[:, past] * scale
-            for_key[:, past] += for_scores.mT @ query[:, rows]
-            for_value[:, past] += weights.mT @ gradient[:, rows]
-        return for_query[:, :tokens], for_key[:, :tokens], for_value[:, :tokens]
+            grad_scores = torch._softmax_backward_data(gradient[:, rows] @ value[:, past].mT, weights, 2, weights.dtype)
+            grad_query[:, rows] = grad_scores @ key[:, past] * scale
+            grad_key[:, past] += grad_scores.mT @ query[:, rows]
+            grad_value[:, past] += weights.mT @ gradient[:, rows]
+        return grad_query[:, :tokens], grad_key[:, :tokens], grad_value[:, :tokens]
 
 
 def _padded(*parts: Tensor) -> Iterator[Tensor]:
