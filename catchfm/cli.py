@@ -89,6 +89,7 @@ def run(
     from catchfm.evaluation.summary import print_summary
     from catchfm.progress import FIRST_RANK
 
+    gc.freeze()  # each phase starts with a collection, which then need not walk all that was imported
     metrics = pipeline.run(settings)
     if FIRST_RANK:
         print_summary(metrics, Path(settings.out))

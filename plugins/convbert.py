@@ -15,6 +15,7 @@ from transformers import ConvBertConfig, ConvBertModel
 from catchfm.data.views.visits import PeriodView, Visits
 from catchfm.errors import UserError, require_at_least
 from catchfm.training.bags import BagPlugin, Bags
+from catchfm.training.layers import LogOdds
 
 
 class Network(nn.Module):
@@ -25,13 +26,13 @@ class Network(nn.Module):
         self.positions = nn.Parameter(torch.randn(positions, bags.embedding_dim) * 0.3)
         self.norm = nn.LayerNorm(bags.embedding_dim)
         self.score = nn.Parameter(torch.zeros(positions, bags.embedding_dim))
-        self.shared_score = nn.Linear(bags.embedding_dim, 1)
+        self.shared_score = LogOdds(bags.embedding_dim, 1)
 
     def forward(self, periods: Visits) -> Tensor:
         pooled = self.bags.of(periods) / periods.sizes.clamp(min=1).sqrt()[:, None]
         states = self.encoder(self.norm(pooled.view(-1, *self.positions.shape) + self.positions)).last_hidden_state
-        weights = (self.shared_score.weight + self.score) / len(self.positions) ** 0.5
-        return (self.dropout(states.float()) * weights).sum((1, 2)) + self.shared_score.bias
+        states = self.dropout(states.float()) / len(self.positions) ** 0.5  # (samples, positions, width)
+        return self.shared_score(states.sum(1))[:, 0] + (states * self.score).sum((1, 2))
 
 
 class ConvBert(BagPlugin):

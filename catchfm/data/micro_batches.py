@@ -29,7 +29,9 @@ class MicroBatchLimit:
         Costs of [5, 1, 1, 1, 4] under a limit of 7 give [0, 2, 5]: two passes of 6, where filling each in turn would
         give 7 and 5. An item over the limit goes alone, and a micro-batch may be empty.
         """
-        running = np.r_[0, np.cumsum(costs)]
+        running = np.concatenate([[0], np.cumsum(costs)])
+        if ranks == 1 and running[-1] <= self.size:
+            return [0, len(costs)]
         filled = [0]
         while filled[-1] < len(costs):
             fitting = int(np.searchsorted(running, running[filled[-1]] + self.size, "right")) - 1

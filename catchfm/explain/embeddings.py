@@ -58,6 +58,8 @@ class Embedder:
         frozen = {name: weight.detach() for name, weight in network.named_parameters()}
         with self._head.register_forward_hook(note), torch.enable_grad():
             log_odds = functional_call(network, frozen, (self._model.on_device(self._view(histories)),))
+        if not calls:
+            raise UserError("This model has no patient embedding, as its network never calls its prediction layer.")
         outputs = [output for _, output in calls]
         numbers = torch.arange(1, len(log_odds) + 1).to(log_odds)
         plain, numbered = (

@@ -68,7 +68,8 @@ def clip_gradients(network: nn.Module, max_norm: float) -> Tensor:
     """Scale the gradients down to that norm, unless it is 0, and return the norm that they had, on the device."""
     gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
     norm = _whole(nn.utils.get_total_norm(gradients))
-    if max_norm:
+    needless = norm.is_cpu and norm <= max_norm  # only a CPU can tell without waiting
+    if max_norm and not needless:
         nn.utils.clip_grads_with_norm_(network.parameters(), max_norm, norm)
     return norm
 

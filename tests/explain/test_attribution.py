@@ -11,6 +11,7 @@ from catchfm.errors import UserError
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.columns import by_event
 from catchfm.explain.deletion import Holdings, fall_without_each_code, shapley_values
+from catchfm.explain.embeddings import Embedder
 from catchfm.explain.population import explain_population
 from catchfm.testing import planted
 from catchfm.training.gradient import GradientPlugin
@@ -160,3 +161,24 @@ def test_deletion_matches_a_plain_loop():
     np.testing.assert_allclose(shapley_values(score, histories, holdings, orders=1), exact)
     falls = [value(codes) - value(set(codes) - {code}) for codes in held for code in codes]
     np.testing.assert_allclose(fall_without_each_code(score, histories, holdings), falls)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_gpu_gives_the_cpus_contributions_and_embeddings(fitted, name):
+    model, samples = fitted(name)
+    histories, results = samples.cut(np.arange(12)), []
+    for device in ("cuda", "cpu"):
+        results.append((Explainer(model.to(device)).ranking(histories), Embedder(model)(histories)))
+    for on_gpu, on_cpu in zip(*results, strict=True):
+        assert np.linalg.norm(on_gpu - on_cpu) < 0.02 * np.linalg.norm(on_cpu)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_batchs_embeddings_are_each_persons_gradient_by_the_prediction_layer(fitted, name):
+    model, samples = fitted(name)
+    histories, embedder = samples.cut(np.arange(9)), Embedder(model.cpu())
+    for row, vector in enumerate(embedder(histories)):
+        log_odds = model.network(model.on_device(model.view()(histories.take(np.array([row])))))
+        (gradient,) = torch.autograd.grad(log_odds, embedder._head.weight)
+        np.testing.assert_allclose(vector, gradient.flatten(), atol=1e-4, rtol=1e-4)

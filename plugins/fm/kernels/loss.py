@@ -151,8 +151,5 @@ def _softmax_in_clusters(logits: Tensor, slots: Tensor, real_slots: Tensor) -> T
 
 
 def _padded(weight: Tensor, multiple: int, dtype: torch.dtype) -> Tensor:
-    """A cast of the weight with rows of zeros after it, made in one pass."""
-    matrix = weight.new_empty(len(weight) + -len(weight) % multiple, weight.shape[1], dtype=dtype)
-    matrix[: len(weight)] = weight
-    matrix[len(weight) :] = 0
-    return matrix
+    """A cast of the weight, with rows of zeros after it."""
+    return torch.cat([weight.to(dtype), weight.new_zeros(-len(weight) % multiple, weight.shape[1], dtype=dtype)])
