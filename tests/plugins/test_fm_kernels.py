@@ -8,10 +8,14 @@ import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from catchfm.config import load_config
+from catchfm.planning import sized_model
 from catchfm.plugins.fm.kernels import loss as kernels
 from catchfm.plugins.fm.kernels.loss import Softmaxes
 from catchfm.plugins.fm.kernels.varlen import working_flash_attn
 from catchfm.plugins.fm.output import OutputLayer
+from tests.plugins.histories import histories_of, random_samples
+from tests.plugins.test_fm import randomised
 
 CLASSES, WIDTH = 203, 16
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
@@ -100,3 +104,17 @@ def test_the_newest_flash_attn_that_works_is_chosen(installed, chosen, monkeypat
     with torch.inference_mode():  # as when scoring
         found = working_flash_attn(torch.device("cpu"), 16)
     assert (found and found[0]) == chosen
+
+
+@pytest.mark.parametrize("pretraining", [True, False])
+def test_the_static_shapes_of_a_gpu_give_the_results_of_a_cpus_exact_ones(pretraining, monkeypatch):
+    """The adaptive layer then also groups the first cluster's tokens, and the outlook has a row for each token."""
+    model = sized_model(load_config("fm_tiny", ["model.width=16", "model.heads=1"]), 200)
+    network = randomised((model.build_pretraining() if pretraining else model.build()).to_empty(device="cpu"))
+    tokens = model.on_device(model.view()(histories_of(*random_samples([3, 0, 20, 1], 200))))
+    results = []
+    for is_cpu in (True, False):
+        monkeypatch.setattr(torch.Tensor, "is_cpu", is_cpu, raising=False)
+        output = network(tokens, tokens.ids.roll(1)) if pretraining else network(tokens)
+        results.append((output, torch.autograd.grad(output.sum(), network.parameters(), materialize_grads=True)))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
