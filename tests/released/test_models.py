@@ -1,5 +1,7 @@
 """Model folders that version 0.1.0 trained on 400 simulated patients, beside the lists that it gave with them."""
 
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from pyarrow import csv
 import catchfm
 from catchfm.config import load_config, portable
 from catchfm.run_folder import RunFolder
+from catchfm.training.saved import SavedModel
 
 FORMAT_1 = Path(__file__).with_name("format1")
 SIMULATOR = {"years": 5, "visit_rate": 0.2, "background_codes": 20, "incidence_scale": 10}
@@ -32,3 +35,17 @@ def test_a_run_from_before_a_key_was_added_goes_on_only_with_its_default(tmp_pat
     folder.require_same_config(load_config(str(folder.config_file)))
     with pytest.raises(catchfm.UserError, match="forecast_records=0, not 16"):
         folder.require_same_config(load_config(None, ["model.name=fm", "model.forecast_records=16"]))
+
+
+def released_run(name, tmp_path):
+    """A run folder whose paths have been taken out of its config.yaml."""
+    shutil.copytree(FORMAT_1 / name, tmp_path / name)
+    return [str(tmp_path / name / "config.yaml"), {"data.cache": tmp_path / "cache", "out": tmp_path / name}]
+
+
+def test_a_released_checkpoint_resumes_to_the_released_result(tmp_path):
+    """Version 0.1.0 was stopped at step 4 of fine-tuning. Left alone, it ended on these losses."""
+    run = catchfm.run(*released_run("stopped", tmp_path))
+    assert run.metrics["resumed_from_step"] == 6 + 4
+    losses = SavedModel(run.path / "model").card["training"]["curves"]["tuning_loss"]
+    np.testing.assert_allclose(losses, json.loads((FORMAT_1 / "stopped.json").read_text()), rtol=1e-4)
