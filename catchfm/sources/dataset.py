@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import catchfm
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
+from catchfm.sources.activity import ALL, Feeds
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import misshapen
 from catchfm.sources.event_files import Written, write_event_files
@@ -37,6 +38,7 @@ class Dataset:
     splits: pa.Table | None = None  # subject_id and split
     account: dict[str, Tally] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    feeds: Feeds = field(default_factory=Feeds)
     _written: Written = field(default_factory=Written, init=False)
 
     def __post_init__(self) -> None:
@@ -47,12 +49,14 @@ class Dataset:
     def write_events(self, batches: Iterable[Rows], total: int | None = None) -> None:
         for stale in (self.folder / "data").iterdir():
             stale.unlink()
-        self._written = write_event_files(batches, self.folder / "data", self.codebook, self.distinct, total)
+        self._written = write_event_files(
+            batches, self.folder / "data", self.codebook, self.feeds, self.distinct, total
+        )
 
     def finish(self) -> None:
         written = self._written
         account = self.account | {"events": written.tally}
-        if not written.records_by_month:
+        if not written.activity.visits_by_day:
             reasons = [f"{n:,} {why}" for tally in account.values() for why, n in tally.dropped.items() if n]
             raise UserError(f"No dated record is left in {self.name} (dropped: {'; '.join(reasons) or 'none'}).")
         subjects = np.sort(np.concatenate(written.subjects))
@@ -90,7 +94,7 @@ class Dataset:
 
     def _calendar(self) -> tuple[str, bool]:
         """The end of the data, and whether most of it lies in the next century, as MIMIC's does in any format."""
-        months, counts = np.array(sorted(self._written.records_by_month.items())).T
+        months, counts = np.array(sorted(self._written.activity.visits[ALL].items())).T
         last = months[counts >= 0.05 * np.median(counts)][-1].astype("datetime64[M]")
         future = counts[months.astype("datetime64[M]") >= _SHIFTED_AFTER].sum()
         return str((last + np.timedelta64(1, "M")) - np.timedelta64(1, "D")), bool(2 * future > counts.sum())

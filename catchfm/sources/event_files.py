@@ -1,6 +1,6 @@
 """Cleans batches of whole patients and writes each as a file of events."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 
 from catchfm.progress import progress
 from catchfm.sources.account import Tally
+from catchfm.sources.activity import Activity, Feeds
 from catchfm.sources.cleaning import clean
-from catchfm.sources.codebook import NO_CODE, Codebook
+from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import modality
 from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, REGISTRY
-from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
+from catchfm.sources.rows import NO_TIME, Rows, run_starts
 
 _WRITERS = 2
 
@@ -34,7 +35,7 @@ class Written:
     subjects: list[np.ndarray] = field(default_factory=list)  # those of whom a row was kept
     timed: set[int] = field(default_factory=set)  # the codes that occur with a time
     untimed: set[int] = field(default_factory=set)
-    records_by_month: Counter[int] = field(default_factory=Counter)
+    activity: Activity = field(default_factory=Activity)
 
     def add(self, other: "Written") -> None:
         self.tally.add(other.tally)
@@ -42,11 +43,11 @@ class Written:
         self.subjects += other.subjects
         self.timed |= other.timed
         self.untimed |= other.untimed
-        self.records_by_month += other.records_by_month
+        self.activity.add(other.activity)
 
 
 def write_event_files(
-    batches: Iterable[Rows], folder: Path, codebook: Codebook, distinct: bool, total: int | None
+    batches: Iterable[Rows], folder: Path, codebook: Codebook, feeds: Feeds, distinct: bool, total: int | None
 ) -> Written:
     """The codebook may grow while the batches are read."""
     written, pending = Written(), deque[Future[Written]]()
@@ -62,7 +63,10 @@ def write_event_files(
             new = codebook.codes[len(names) :]
             names = pa.concat_arrays([names, pa.array(new, pa.string())])
             needs_time = np.append(needs_time, np.array([_is_dated(code) for code in new], bool))
-            pending.append(pool.submit(_write, rows, names, needs_time, distinct, folder / f"{number:06}.parquet"))
+            feeds.add_codes(codebook.codes[len(feeds.of_code) :])
+            pending.append(
+                pool.submit(_write, rows, names, needs_time, feeds, distinct, folder / f"{number:06}.parquet")
+            )
             collect(_WRITERS)
         collect(0)
     if written.subjects_read:
@@ -97,7 +101,7 @@ def _is_dated(code: str) -> bool:
     return modality(code) is not None or code.startswith((REGISTRY, BIRTH, DEATH, COVERAGE_START, COVERAGE_END))
 
 
-def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, distinct: bool, file: Path) -> Written:
+def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, feeds: Feeds, distinct: bool, file: Path) -> Written:
     subjects_read = rows.subject[run_starts(rows.subject)]
     _require_once_each(subjects_read)
     rows, tally = clean(rows, needs_time, distinct)
@@ -114,7 +118,7 @@ def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, distinct: bool, 
         subjects=[rows.subject[run_starts(rows.subject)]],
         timed=set(np.flatnonzero(counts > untimed).tolist()),
         untimed=set(np.flatnonzero(untimed).tolist()),
-        records_by_month=_by_month(rows.time[(rows.code > NO_CODE) & ~undated]),
+        activity=Activity.of(rows, feeds),
     )
 
 
@@ -130,14 +134,3 @@ def _write_file(events: pa.Table, file: Path) -> None:
         write_batch_size=1 << 16,
         store_schema=False,
     )
-
-
-def _by_month(times: np.ndarray) -> Counter[int]:
-    if not len(times):
-        return Counter()
-    days = times // DAY
-    counts = np.bincount(days - days.min())
-    present = np.flatnonzero(counts)
-    months = (present + days.min()).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-    starts = run_starts(months)
-    return Counter(dict(zip(months[starts].tolist(), np.add.reduceat(counts[present], starts).tolist(), strict=True)))

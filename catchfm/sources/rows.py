@@ -14,7 +14,7 @@ DAY = 86_400_000_000
 BATCH_ROWS = 1 << 20
 
 _BUCKET_BITS = 12
-_SPILLED = np.dtype([("subject", "i8"), ("time", "i8"), ("code", "i4"), ("votes", "i4")])
+_SPILLED = np.dtype([("subject", "i8"), ("time", "i8"), ("code", "i4"), ("votes", "i4"), ("table", "u1")])
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,16 @@ class Rows:
     time: np.ndarray  # microseconds since 1970, or NO_TIME
     code: np.ndarray  # numbers in a Codebook
     votes: np.ndarray  # how many source rows gave this birth, death or sex
+    table: np.ndarray  # the number that `Feeds` gave the source table, or 0
 
     @classmethod
-    def of(cls, subject: pa.Array, time: pa.Array, code: np.ndarray, votes: pa.Array | None = None) -> "Rows":
+    def of(
+        cls, subject: pa.Array, time: pa.Array, code: np.ndarray, votes: pa.Array | None = None, table: int = 0
+    ) -> "Rows":
         micros = time.cast(pa.timestamp("us"), safe=False).view(pa.int64())
         micros = micros.fill_null(NO_TIME) if micros.null_count else micros
         counts = np.ones(len(code), np.int32) if votes is None else votes.to_numpy()
-        return cls(subject.to_numpy(), micros.to_numpy(), code, counts)
+        return cls(subject.to_numpy(), micros.to_numpy(), code, counts, np.full(len(code), table, np.uint8))
 
     @classmethod
     def joined(cls, parts: list["Rows"]) -> "Rows":
@@ -41,7 +44,7 @@ class Rows:
         return len(self.code)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Rows":
-        return Rows(self.subject[which], self.time[which], self.code[which], self.votes[which])
+        return Rows(*(getattr(self, name)[which] for name in Rows.__annotations__))
 
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:

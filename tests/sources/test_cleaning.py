@@ -15,7 +15,7 @@ RECORD = NO_CODE + 1
 
 def as_rows(events):
     subject, day, code = np.array(events, np.int64).reshape(-1, 3).T
-    return Rows(subject, day * DAY, code.astype(np.int32), np.ones(len(code), np.int32))
+    return Rows(subject, day * DAY, code.astype(np.int32), np.ones(len(code), np.int32), np.zeros(len(code), np.uint8))
 
 
 def as_tuples(rows):

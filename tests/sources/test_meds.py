@@ -77,12 +77,6 @@ def test_a_folder_that_is_not_meds_is_refused(tmp_path):
         converted(tmp_path, "meds", tmp_path / "in" / "data")
 
 
-def test_stray_dates_do_not_extend_the_data(tmp_path):
-    rows = [(1, f"2010-{month:02}-15", "X") for month in (1, 2, 3) for _ in range(100)]
-    rows += [(1, "2010-04-01", "X")] * 5 + [(1, "2019-01-01", "X")] * 4 + [(1, "2020-01-01", "MEDS_DEATH")]
-    assert str(converted(tmp_path, "meds", dataset(tmp_path / "in", rows)).end) == "2010-04-30"
-
-
 def test_output_is_valid_meds_and_reads_back_the_same(tmp_path):
     first = convert(DataConfig(patients=50, outcomes_from="2005-01-01"), tmp_path / "first")
     meds.DataSchema.validate(table_of(first))

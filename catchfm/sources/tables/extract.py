@@ -39,6 +39,7 @@ def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
 def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
     table, rows, values = recipe.tables[name], dataset.account[f"{name} rows"], Tally()
     columns, reasons = queries.code_columns(table), list(queries.reasons(table))
+    number = dataset.feeds.add_table(name) if columns else 0
     if len(columns) > 1:
         dataset.account[f"{name} codes"] = values
     wanted = ["_dropped", *(["_subject_id", "_time"] if columns else []), *(column for column, *_ in columns)]
@@ -58,7 +59,7 @@ def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Ite
             elif usable:
                 values.kept += usable
                 subject, time, code = batch.select(["_subject_id", "_time", column]).filter(wanted_here).columns
-                yield Rows.of(subject, time, dataset.codebook.encode(code, codes.modality))
+                yield Rows.of(subject, time, dataset.codebook.encode(code, codes.modality), table=number)
 
 
 def _sexes(written: pa.Array, name: str, recipe: Recipe) -> pa.Array:
