@@ -9,13 +9,13 @@ from catchfm.cohort.case_control import select_cases_and_controls
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.folds import hold_out_fold
 from catchfm.cohort.giveaways import measure_giveaways
+from catchfm.cohort.outcome import resolved
 from catchfm.cohort.people import summarise_people
 from catchfm.cohort.population import select_population
 from catchfm.cohort.shortcuts import find_shortcuts
 from catchfm.cohort.splits import assign_splits, write_splits
 from catchfm.cohort.study import Study, open_study
 from catchfm.cohort.supplied import select_labelled
-from catchfm.cohort.tasks import resolved
 from catchfm.errors import UserError
 from catchfm.progress import progress
 from catchfm.sources.config import DataConfig

@@ -13,7 +13,7 @@ from catchfm import recipes
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
-from catchfm.cohort.tasks import resolved, with_outcome
+from catchfm.cohort.outcome import resolved, with_outcome
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 from catchfm.storage import cached, code_digest

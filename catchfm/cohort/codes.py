@@ -22,6 +22,7 @@ class Kind(IntFlag):
     MALIGNANCY = auto()
     NEOPLASM = auto()
     REGISTERED = auto()  # a registry entry of the target
+    HISTORY = auto()  # says that the person has had the target, and is never a case
     BIRTH = auto()
     DEATH = auto()
     FEMALE = auto()

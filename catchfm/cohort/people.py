@@ -29,7 +29,7 @@ _PEOPLE = f"""
     ), diseases AS (
         SELECT subject_id,
                min(day) FILTER (WHERE kind & {Kind.TARGET} > 0) AS first_code,
-               min(day) FILTER (WHERE kind & {Kind.TARGET | Kind.REGISTERED} > 0) AS first_target,
+               min(day) FILTER (WHERE kind & {Kind.TARGET | Kind.REGISTERED | Kind.HISTORY} > 0) AS first_target,
                min(day) FILTER (WHERE kind & {Kind.MALIGNANCY} > 0) AS first_malignancy,
                min(day) FILTER (WHERE kind & {Kind.NEOPLASM} > 0) AS first_neoplasm,
                count(*) FILTER (WHERE kind & {Kind.TARGET} > 0) > 1 AS repeated,

@@ -40,7 +40,9 @@ def load_events(data: DataConfig) -> Events:
     files, simulated = _inputs(data), _source(data) == "simulated"
     # Files count by what they hold or where they lie, so that a run's config.yaml, whose paths are absolute, hits too.
     unspelt = {"path", "source", "atc_table"}
-    ignored = {"cache", "end", "memory_gb", *unspelt} | (set() if simulated else _SIMULATOR_SETTINGS)
+    ignored = {"cache", "start", "end", "accept", "inferred_cover", "memory_gb", *unspelt} | (
+        set() if simulated else _SIMULATOR_SETTINGS
+    )
     watched = [*files, Path(data.atc_table).expanduser()] if data.atc_table else files
     key = (
         {name: repr(value) for name, value in asdict(data).items() if name not in ignored},

@@ -1,0 +1,26 @@
+"""A cohort config with its task's recipe inside, so that a saved model needs no file."""
+
+from dataclasses import replace
+
+from catchfm.cohort.config import CohortConfig
+from catchfm.cohort.tasks import read_task
+
+
+def with_outcome(config: CohortConfig) -> CohortConfig:
+    """The config with its task's recipe inside. One that was read for another task is replaced."""
+    if config.outcome and config.outcome.get("task") == config.task:
+        return config
+    return replace(config, outcome=read_task(config.task))
+
+
+def resolved(config: CohortConfig) -> CohortConfig:
+    """The rules of the population that a model is calibrated on and scores, as plain values."""
+    config = with_outcome(config)
+    if not config.case_control:
+        return config
+    kept = "task outcome gap_months horizon_months history_months min_history_months confirm"
+    return CohortConfig(
+        split_fractions=list(config.split_fractions),
+        pretrain_fraction=config.pretrain_fraction,
+        **{key: getattr(config, key) for key in kept.split()},
+    )
