@@ -12,6 +12,7 @@ from catchfm.cohort.study import Study
 from catchfm.cohort.tasks import read_task
 from catchfm.errors import UserError
 from catchfm.sources import events
+from catchfm.sources.codes import HISTORY, QUALIFIERS
 
 
 class Kind(IntFlag):
@@ -47,25 +48,29 @@ _KINDS = f"""
     WITH names AS (
         SELECT code, code AS name, true AS own FROM codes
         UNION ALL SELECT code, unnest(parent_codes), false FROM codes
-    ), unregistered AS (
-        SELECT code, own, if(starts_with(name, $registry), name[length($registry) + 1:], name) AS name FROM names
+    ), unprefixed AS (
+        SELECT code, own, regexp_extract(name, $prefixes) AS prefixes, name[length(prefixes) + 1:] AS plain FROM names
     ), spelt AS (
-        SELECT code, own, upper(split_part(name, '/', 1)) AS system, upper(name[strpos(name, '/') + 1:]) AS value
-        FROM unregistered
+        -- What is suspected, ruled out or in the family is not true of the person.
+        SELECT code, own, contains(prefixes, $history) AS past,
+               upper(split_part(plain, '/', 1)) AS system, upper(plain[strpos(plain, '/') + 1:]) AS value
+        FROM unprefixed WHERE replace(replace(prefixes, $registry, ''), $history, '') = ''
     ), hits AS (
-        SELECT code, kind, own, excepted
+        SELECT code, kind, own, past, excepted
         FROM spelt JOIN patterns USING (system)
         WHERE if(prefix, left(replace(value, '.', ''), length(low)) BETWEEN low AND high, value = low)
     ), members AS (
         -- An ICD code is judged by its own spelling, if the set has codes of that system; any other by its parents too.
-        SELECT code, kind FROM hits GROUP BY ALL
+        SELECT code, kind, bool_or(past) AS past
+        FROM hits JOIN (SELECT code, system FROM spelt WHERE own) USING (code) GROUP BY code, kind, system
         HAVING coalesce(
             bool_and(NOT excepted) FILTER (WHERE own),
-            bool_and(NOT excepted)
-                AND (kind, upper(split_part(code, '/', 1))) NOT IN (SELECT (kind, system) FROM patterns WHERE prefix)
+            bool_and(NOT excepted) AND (kind, system) NOT IN (SELECT (kind, system) FROM patterns WHERE prefix)
         )
     ), marks AS (
-        SELECT code, if(kind = {Kind.TARGET} AND starts_with(code, $registry), {Kind.REGISTERED}, kind) AS kind
+        SELECT code, CASE WHEN kind = {Kind.TARGET} AND past THEN {Kind.HISTORY}
+                          WHEN kind = {Kind.TARGET} AND starts_with(code, $registry) THEN {Kind.REGISTERED}
+                          ELSE kind END AS kind
         FROM members
         UNION ALL SELECT code, {Kind.RECORD} FROM codes WHERE modality IS NOT NULL
         UNION ALL SELECT unnest($facts), unnest($fact_kinds)
@@ -89,7 +94,15 @@ def classify_codes(study: Study) -> None:
     ]
     study.connection.register("codes", study.events.codes)
     study.connection.register("patterns", pa.Table.from_pylist(patterns))
-    study.create("kinds", _KINDS, registry=events.REGISTRY, facts=[*_FACTS], fact_kinds=[*map(int, _FACTS.values())])
+    study.create(
+        "kinds",
+        _KINDS,
+        prefixes=f"^({'|'.join([events.REGISTRY, *QUALIFIERS])})*",
+        history=HISTORY,
+        registry=events.REGISTRY,
+        facts=[*_FACTS],
+        fact_kinds=[*map(int, _FACTS.values())],
+    )
 
 
 def _patterns(kind: Kind, *code_sets: dict[str, Any]) -> list[dict[str, Any]]:

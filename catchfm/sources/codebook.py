@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from catchfm.sources.codes import FACTS, modality, spell
+from catchfm.sources.codes import FACTS, modality, qualified_description, spell, split_qualifier
 from catchfm.sources.events import MODALITIES, REGISTRY
 
 # Every codebook starts with these. A number above NO_CODE is a record, a registry entry or a static fact.
@@ -31,6 +31,8 @@ class Codebook:
             self.written[written] = self._numbers.setdefault(code, len(self.codes))
             if self.written[written] == len(self.codes):
                 self.codes.append(code)
+            if split_qualifier(code)[0]:
+                self.number(split_qualifier(written)[1])  # so that a source's dictionary describes it
         return self.written[written]
 
     def encode(self, codes: pa.Array, table_modality: str | None = None) -> np.ndarray:
@@ -63,11 +65,16 @@ class Codebook:
         return pa.table(
             {
                 "code": pa.array([self.codes[n] for n in used], pa.string()),
-                "description": pa.array([self._descriptions.get(n) for n in used], pa.string()),
+                "description": pa.array([self._description(n) for n in used], pa.string()),
                 "parent_codes": pa.array([self._lineage(n) for n in used], pa.list_(pa.string())),
                 "modality": pa.array([self._modality(n) if n in timed else None for n in used], pa.string()),
             }
         )
+
+    def _description(self, number: int) -> str | None:
+        qualifier, inner = split_qualifier(self.codes[number])
+        description = self._descriptions.get(self._numbers.get(inner, -1)) or self._descriptions.get(number)
+        return qualified_description(qualifier, description)
 
     def _suggest(self, number: int, suggestion: str) -> None:
         self._modalities[number] = min(suggestion, self._modalities.get(number, "other"), key=MODALITIES.index)
@@ -76,15 +83,15 @@ class Codebook:
         code = self.codes[number]
         if number <= NO_CODE or code.startswith(REGISTRY):
             return None
-        return modality(code) or self._modalities.get(number, "other")
+        inner = self._numbers.get(split_qualifier(code)[1], -1)
+        return modality(code) or self._modalities.get(number) or self._modalities.get(inner, "other")
 
     def _lineage(self, number: int) -> list[str]:
         """A MEDS dataset may list only each code's nearest parents, so theirs are followed too."""
-        if number not in self._parents:
-            return []
+        qualifier, inner = split_qualifier(self.codes[number])
         found: set[str] = set()
-        new = self._parents[number]
+        new = {code for each in (number, self._numbers.get(inner, -1)) for code in self._parents.get(each, ())}
         while new:
             found |= new
             new = {code for parent in new for code in self._parents.get(self._numbers.get(parent, -1), ())} - found
-        return sorted(found - {self.codes[number], ""})
+        return sorted(qualifier + code for code in found - {self.codes[number], inner, ""})

@@ -10,6 +10,15 @@ from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, F
 UNKNOWN_SEX = "Gender/U"
 FACTS = (BIRTH, DEATH, FEMALE, MALE, UNKNOWN_SEX, COVERAGE_START, COVERAGE_END)
 
+# Any code may follow one of these, as in FAMILY/ICD10CM/C34.90. Each has the words that open its description.
+HISTORY = "HISTORY/"
+QUALIFIERS = {
+    "SUSPECTED/": "Suspected",
+    "FAMILY/": "Family history of",
+    "RULED_OUT/": "Ruled out",
+    HISTORY: "Personal history of",
+}
+
 _SYSTEMS = {
     "diagnosis": ("ICD9CM", "ICD10CM", "ACODE", "DIAGNOSIS"),
     "procedure": ("ICD9Proc", "ICD10PCS", "CPT4", "HCPCS", "PROCEDURE"),
@@ -49,6 +58,10 @@ def spell(code: str) -> str:
     code = code.strip()
     if code.startswith(REGISTRY):
         return REGISTRY + spell(code.removeprefix(REGISTRY))
+    qualifier, inner = split_qualifier(code)
+    if qualifier:
+        inner = spell(inner)
+        return qualifier + inner if inner else ""
     if code.upper().partition("//")[0] in (BIRTH, DEATH):
         return code.upper().partition("//")[0]
     if match := _MEDS_ICD.fullmatch(code):
@@ -69,10 +82,25 @@ def spell(code: str) -> str:
     return f"{system}/{value}" if value else ""
 
 
+def split_qualifier(code: str) -> tuple[str, str]:
+    """The qualifier that opens a code, or an empty one, and the rest."""
+    head, slash, rest = code.partition("/")
+    return (head + slash, rest.lstrip("/")) if head + slash in QUALIFIERS else ("", code)
+
+
+def system_of(code: str) -> str | None:
+    """The system of a spelt code, behind any qualifier. A bare code has none."""
+    system, slash, _ = split_qualifier(code)[1].partition("/")
+    return system if slash else None
+
+
 def modality(code: str) -> str | None:
     """What the system of a spelt code says that it is, if it says."""
-    system, slash, _ = code.partition("/")
-    return _MODALITY.get(system) if slash else None
+    return _MODALITY.get(system_of(code) or "")
+
+
+def qualified_description(qualifier: str, description: str | None) -> str | None:
+    return f"{QUALIFIERS[qualifier]}: {description}" if qualifier and description else description
 
 
 def misshapen(code: str) -> bool:
@@ -82,8 +110,15 @@ def misshapen(code: str) -> bool:
 
 def describe(codes: list[str]) -> list[str | None]:
     """CMS's description of each billable ICD code, and None for any other. A table is loaded when first needed."""
-    parts = (code.partition("/") for code in codes)
-    return [icd_table(system).get(value.replace(".", "")) if system in _TABLES else None for system, _, value in parts]
+    return [_official_description(code) for code in codes]
+
+
+def _official_description(code: str) -> str | None:
+    qualifier, inner = split_qualifier(code)
+    system, _, value = inner.partition("/")
+    if system not in _TABLES:
+        return None
+    return qualified_description(qualifier, icd_table(system).get(value.replace(".", "")))
 
 
 @cache

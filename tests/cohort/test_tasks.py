@@ -92,3 +92,18 @@ def test_a_faulty_task_is_refused(tmp_path, text, message):
 def test_a_faulty_setting_is_named(settings):
     with pytest.raises(UserError, match=next(iter(settings))):
         CohortConfig(**settings)
+
+
+def test_only_what_is_true_of_the_person_is_an_outcome_or_an_earlier_cancer(tmp_path):
+    unproven = [
+        qualifier + code
+        for qualifier in ("SUSPECTED/", "FAMILY/", "RULED_OUT/")
+        for code in ("ICD10CM/C3490", "ICD9CM/174.9", "SNOMED/1", "SNOMED/4")
+    ]
+    past = ["HISTORY/ICD10CM/C34.90", "HISTORY/ICD9CM/174.9", "HISTORY/SNOMED/1", "HISTORY/SNOMED/4"]
+    harmless = [*unproven, "HISTORY/ICD10CM/C44.91", "HISTORY/ICD10CM/I10"]
+    earlier = {f"earlier {code}": person(f"2007-06-01 {code}") for code in harmless + past}
+    later = {f"later {code}": person(f"2010-06-01 {code}") for code in harmless + past}
+    labels = Clinic(tmp_path, earlier | later, parents=PARENTS).labels()
+    assert not any(labels.values())
+    assert {name for name in labels if name in earlier} == {f"earlier {code}" for code in harmless}
