@@ -1,7 +1,6 @@
 description: Taiwan's NHIRD, as NHRI fixed-width files or CSV, or in the HWDC layout as CSV or SAS7BDAT
 # Until 2000 a cancer could be written as an A-code, and its first ICD code would then look like a new case.
 outcomes_from: "2001-01-01"
-distinct: true  # a supplementary claim repeats its visit, and a stay lists an order on many lines
 sexes: {1: M, 2: F}
 
 # Columns have NHRI's names, with HWDC's as aliases.

@@ -23,8 +23,8 @@ def as_tuples(rows):
     return list(zip(rows.subject.tolist(), days, rows.code.tolist(), strict=True))
 
 
-def cleaned(events):
-    rows, tally = clean(as_rows(events), np.ones(RECORD + 1, bool), distinct=False)
+def cleaned(events, distinct=False):
+    rows, tally = clean(as_rows(events), np.ones(RECORD + 3, bool), distinct)
     tally.closed()
     return as_tuples(rows)
 
@@ -61,6 +61,8 @@ def test_births_deaths_and_sexes_follow_a_plain_loop(events):
         if lead := len(days[IS_FEMALE]) - len(days[IS_MALE]):
             expected.append((subject, None, IS_FEMALE if lead > 0 else IS_MALE))
         born = max(sorted(days[BORN]), key=days[BORN].count, default=-1)
+        if 2 * sum(day < born for day in days[RECORD]) > len(days[RECORD]):
+            born = -1
         deaths = sorted(day for day in days[DIED] if day >= born)
         expected += [(subject, born, BORN)] * (born >= 0)
         expected += [(subject, max(deaths, key=deaths.count), DIED)] if deaths else []
@@ -68,6 +70,38 @@ def test_births_deaths_and_sexes_follow_a_plain_loop(events):
     found = cleaned(events) if events else []
     assert Counter(found) == Counter(expected)
     assert found == sorted(found, key=lambda event: (event[0], -1 if event[1] is None else event[1]))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.integers(RECORD, RECORD + 2)), min_size=1))
+def test_a_repeat_counts_once_and_the_other_rows_keep_their_order(events):
+    events = sorted(events, key=lambda event: event[0])
+    assert cleaned(events, distinct=True) == sorted(dict.fromkeys(events), key=lambda event: event[:2])
+
+
+LIVES = {
+    "day zero": ("1900-01-01 born, 1899-12-30 died, 1900-01-01 seen, 2011-01-02 seen", "2011-01-02 seen"),
+    "the first day there is": ("0001-01-01 born, 1753-01-01 died, 2011-01-02 seen", "2011-01-02 seen"),
+    "never": ("2011-01-02 seen, 2099-12-31 died, 2999-12-31 seen, 9999-12-31 seen", "2011-01-02 seen"),
+    "outnumbered": ("1900-01-01 born, 1900-01-01 born, 1950-01-01 born", "1950-01-01 born"),
+    "aged 300": ("1808-03-15 born, 2108-03-15 seen", "2108-03-15 seen"),
+    "born late": ("2011-01-02 seen, 2050-01-01 born", "2011-01-02 seen"),
+    "died at the epoch": ("1970-01-01 died, 2011-01-02 seen", "2011-01-02 seen"),
+    "always covered": ("1900-01-01 joined, 2099-12-31 left", "1900-01-01 joined"),
+    "aged 100": ("1897-05-01 born, 1997-05-01 seen", None),
+    "shifted": ("2099-01-01 born, 2180-01-01 seen, 2208-12-31 died", None),
+    "billed after death": ("2010-12-01 died, 2011-01-02 seen", None),
+}
+
+
+@pytest.mark.parametrize(("written", "expected"), LIVES.values(), ids=LIVES)
+def test_a_placeholder_is_unknown(written, expected):
+    codes = {"born": BORN, "died": DIED, "seen": RECORD, "joined": COVER_STARTS, "left": COVER_ENDS}
+
+    def events(text):
+        pairs = map(str.split, text.split(", "))
+        return [(1, int(np.datetime64(day).astype(int)), codes[what]) for day, what in pairs]
+
+    assert cleaned(events(written)) == events(expected or written)
 
 
 @pytest.mark.parametrize("grouped", [False, True])

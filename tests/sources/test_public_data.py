@@ -41,7 +41,7 @@ def test_people_and_cases(public_data, tmp_path, source, folder, people, expecte
 
 
 def test_synpuf_inpatient(public_data, tmp_path):
-    events = converted(tmp_path, "synpuf", public_data / "synpuf-inpatient")
+    events = converted(tmp_path, "synpuf", public_data / "synpuf-inpatient", distinct=False)
     assert (events.info["patients"], cases(events)[:4]) == (206_352, [2182, 197, 403, 4189])
     assert events.info["account"]["inpatient rows"]["read"] == 118_388
     assert pc.sum(pc.starts_with(table_of(events)["code"], "ICD9CM/")).as_py() == 952_699

@@ -63,7 +63,9 @@ def test_files_of_one_name_are_all_read_and_accounted_for(tmp_path):
     account = converted(tmp_path, "table", files).info["account"]
     reasons = {"with no patient ID": 1, "with no code": 1, "empty or a header": 1}
     assert account["table rows"] == {"read": 9, "kept": 6, "dropped": reasons}
-    assert account["events"] == {"read": 6, "kept": 5, "dropped": {"with no date": 1}}
+    reasons = {"with no date": 1, "repeating a code of the same visit": 3}
+    assert account["events"] == {"read": 6, "kept": 2, "dropped": reasons}
+    assert converted(tmp_path, "table", files, distinct=False).info["events"] == 5
 
 
 def test_a_second_date_format_is_refused_unless_dropping_is_asked_for(tmp_path):

@@ -79,7 +79,7 @@ class Recipe:
     simulated: bool = False
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
-    distinct: bool = False  # keep a code once for each patient and time
+    distinct: bool = True  # keep a code once for each patient and time
     columns: dict[str, str] = field(default_factory=dict)
     date_format: str | None = None
     encoding: str = "utf-8"
@@ -95,6 +95,8 @@ def load_recipe(data: DataConfig) -> Recipe:
     """The source's recipe, under the settings of the config."""
     own = ("columns", "date_format", "encoding", "system", "sexes")
     recipe = _typed(data.source, {name: getattr(data, name) for name in own if getattr(data, name)})
+    if data.distinct is not None:
+        recipe.distinct = data.distinct
     for name, table in recipe.tables.items():
         for names in (table.text, table.dates, table.partial_dates, table.optional, *(c.columns for c in table.codes)):
             names[:] = [each for name in names for each in _expanded(name)]
