@@ -58,6 +58,8 @@ def load_events(data: DataConfig) -> Events:
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
     source, root = _source(data), Path(data.path or "").expanduser()
     dataset = Dataset(folder, Path(data.source).stem if source == "recipe" else source, Codebook(_atc(data)))
+    if data.distinct is not None:
+        dataset.distinct = data.distinct
     if source == "simulated":
         from catchfm.sources.simulated import read_simulated
 

@@ -14,6 +14,7 @@ from catchfm.sources import events
 from catchfm.sources.config import DataConfig
 from catchfm.sources.simulator import codes
 from catchfm.sources.simulator.claims import runs
+from catchfm.sources.simulator.config import MessConfig
 from catchfm.sources.simulator.population import simulate
 from catchfm.sources.simulator.world import LAST_YEAR
 
@@ -43,6 +44,8 @@ def write_nhird(data: DataConfig, out: Path) -> None:
     """Reading `out` with data.source=nhird gives the same events as data.source=simulated."""
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise UserError(f"{out} is in the way: remove it, or name another folder for the NHIRD files.")
+    if data.simulator.mess != MessConfig():
+        raise UserError("NHIRD files are written from clean events only: leave out data.simulator.mess.")
     layouts = recipes.read("source", "nhird")["layouts"]
     calendar = _Calendar()
     with storage.atomic(out.resolve(), folder=True) as folder, progress("Writing NHIRD", data.patients) as advance:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,10 @@ from catchfm.sources.config import DataConfig
 from catchfm.sources.simulator.claims import STATUS_CODES, Claims
 from catchfm.sources.simulator.codes import descriptions
 from catchfm.sources.simulator.lives import Lives, draw_lives
+from catchfm.sources.simulator.mess import add_mess
 from catchfm.sources.simulator.truth import truth_table
 from catchfm.sources.simulator.visits import draw_visits
-from catchfm.sources.simulator.world import World
+from catchfm.sources.simulator.world import LAST_YEAR, World
 
 __all__ = ["Chunk", "descriptions", "simulate"]
 
@@ -37,11 +39,14 @@ def simulate(data: DataConfig) -> Iterator[Chunk]:
     world = World(data.simulator)
     claims = Claims(world)
     size = int(_CHUNK_PATIENTS / max(data.simulator.visit_rate, 1))
+    period = date(LAST_YEAR + 1 - data.simulator.years, 1, 1), date(LAST_YEAR, 12, 31)
     for first in range(0, data.patients, size):
         rng = np.random.default_rng([data.seed, data.simulator.world, first, 2])
         subject_ids = np.arange(first, min(first + size, data.patients)) + 1
         lives = draw_lives(world, len(subject_ids), rng)
-        yield Chunk(_events(world, claims, lives, subject_ids, rng), truth_table(world, lives, subject_ids))
+        clean = _events(world, claims, lives, subject_ids, rng)
+        messy = add_mess(clean, data.simulator.mess, [data.seed, data.simulator.world, first, 3], period)
+        yield Chunk(messy, truth_table(world, lives, subject_ids))
 
 
 def _events(world: World, claims: Claims, lives: Lives, subject_ids: np.ndarray, rng: np.random.Generator) -> pa.Table:
