@@ -19,18 +19,18 @@ HAS_A_RECORD = Rule("Has a record by t", "first_record <= t", "no record yet")
 
 FEATURES = """
     last_day, age, sex, visits::INTEGER AS visits, greatest(t - first_record, 0)::INTEGER AS history_days,
-    coalesce(first_malignancy <= last_day, false) AS prior_cancer
+    (last_day - last_visit)::INTEGER AS days_since_visit, coalesce(first_malignancy <= last_day, false) AS prior_cancer
 """
 _WINDOWS = """
     SELECT DISTINCT subject_id, last_day, (last_day - to_months($history_months))::DATE AS opens FROM candidates
 """
 _DESCRIBED = f"""
     WITH counted AS (
-        SELECT subject_id, last_day, count(*) AS visits
+        SELECT subject_id, last_day, count(*) AS visits, max(day) AS last_visit
         FROM visits JOIN windows USING (subject_id) WHERE day > opens AND day <= last_day GROUP BY ALL
     )
     SELECT candidates.*, people.* EXCLUDE (subject_id, source_id, id_hash), {_AGE} AS age, covered_from, covered_to,
-           coalesce(counted.visits, 0) AS visits
+           coalesce(counted.visits, 0) AS visits, last_visit
     FROM candidates
     JOIN people USING (subject_id)
     LEFT JOIN counted USING (subject_id, last_day)
