@@ -1,12 +1,18 @@
 """Files and folders that appear whole or not at all, and the cache of prepared data built on them."""
 
+import errno
 import hashlib
 import json
 import os
+import platform
+import re
 import shutil
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from secrets import token_hex
 from types import SimpleNamespace
@@ -19,6 +25,14 @@ if TYPE_CHECKING:
 
 RUN_MARKER = ".catchfm.json"  # in every folder that a run has claimed
 _MANIFEST = ".sizes.json"
+_OWNER = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
+_ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # with no write, where the owner cannot be asked
+_PIECE_BYTES = 1 << 25  # hashed by one thread
+_BLOCK_BYTES = 1 << 18
+_LEFTOVER = re.compile(
+    r"(\.|~\$|__MACOSX|_started_|_committed_).*|.*(_\$folder\$|\._COPYING_)"
+    r"|_(temporary|SUCCESS|logs|metadata|common_metadata|spark_metadata|impala_insert_staging)"
+)
 
 
 def digest(*parts: object) -> str:
@@ -31,9 +45,37 @@ def array_digest(*arrays: "np.ndarray") -> str:
 
 
 def code_digest(*paths: Path) -> str:
-    """Changes with the code in these files and folders, so that a cache key that includes it never outlives a fix."""
+    """Changes with any file at these paths, so that a cache key that includes it never outlives a fix."""
     files = sorted(file for path in paths for file in (path, *path.rglob("*")))
-    return digest([file.read_text(encoding="utf-8") for file in files if file.suffix in {".py", ".sql", ".yaml"}])
+    kept = (file for file in files if file.is_file() and "__pycache__" not in file.parts)
+    return digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in kept])
+
+
+def content_digest(root: Path, files: Iterable[Path]) -> str:
+    """Of every byte of the files, and of their names below `root`, which is their folder or the one file itself."""
+    base = root if root.is_dir() else root.parent
+    # What cannot be read cannot be an input: a stage that needs it says so.
+    readable = [file for file in files if file.is_file() and os.access(file, os.R_OK)]
+    pieces = [(file, start) for file in readable for start in range(0, file.stat().st_size + 1, _PIECE_BYTES)]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        hashes = list(threads.map(_hash_piece, pieces))
+    return digest([file.relative_to(base).as_posix() for file, _ in pieces], hashes)
+
+
+def _hash_piece(piece: tuple[Path, int]) -> str:
+    # Not a CRC, which is blind to any change in an uncompressed gzip or other file that ends in its own CRC.
+    file, start = piece
+    hashed = hashlib.sha256()
+    with file.open("rb") as content:
+        content.seek(start)
+        while content.tell() < start + _PIECE_BYTES and (block := content.read(_BLOCK_BYTES)):
+            hashed.update(block)
+    return hashed.hexdigest()
+
+
+def is_leftover(name: str) -> bool:
+    """Whether a file or folder is hidden, or is the bookkeeping of Spark, Hadoop, macOS or Office."""
+    return bool(_LEFTOVER.fullmatch(name))
 
 
 def checksum(file: Path) -> int:
@@ -47,26 +89,21 @@ def checksum(file: Path) -> int:
 def remove(path: Path) -> None:
     """Delete a file or a folder, if it is there. A kill never leaves half a folder under its name."""
     if path.is_dir():
-        with _held(partial_path(path)) as partial:
+        with _partial(path) as partial, suppress(FileNotFoundError):
             path.rename(partial)
     else:
         path.unlink(missing_ok=True)
-
-
-def partial_path(path: Path) -> Path:
-    """Where `path` is written until it is whole."""
-    return path.with_name(f".{path.name}.partial")
 
 
 @contextmanager
 def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
     """Yield a private file or folder to fill, which becomes `path` when the block ends without an error.
 
-    Writers of one path take turns.
+    Of several writers, the last replaces a file, and the first keeps a folder: the others get `FileExistsError`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     _sweep(path.parent)
-    with _held(partial_path(path)) as partial:
+    with _partial(path) as partial:
         if folder:
             partial.mkdir(mode=0o700)
         else:
@@ -77,28 +114,38 @@ def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
 
 @contextmanager
 def temporary(parent: Path) -> Iterator[Path]:
-    """Yield a private folder under `parent`. If this process is killed, the next one to write there deletes it."""
+    """Yield a private folder under `parent`. If this process is killed, a later one that writes there deletes it."""
     _sweep(parent)
-    with _held(partial_path(parent / token_hex(8))) as folder:
-        folder.mkdir(mode=0o700)
+    with _partial(parent / "scratch") as folder:
+        folder.mkdir(mode=0o700, parents=True)
         yield folder
 
 
 def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills for `key`. Concurrent callers wait for one build, and a damaged one is redone."""
+    """The folder that `build` fills for `key`. Of concurrent builds, all get the first. A damaged one is redone."""
     path = cache / f"{stage}-{digest(key)}"
     _sweep(cache)
     if _is_whole(path):
         return path
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _held(partial_path(path)) as partial:
-        if not _is_whole(path):
-            _delete(path)
-            partial.mkdir(mode=0o700)
-            build(partial)
-            write_json(partial / _MANIFEST, _sizes(partial))
-            _publish(partial, path)
+    with taking_turns(path):
+        if path.exists() and not _is_whole(path):
+            remove(path)
+        if not path.exists():
+            with _partial(path) as partial:
+                partial.mkdir(mode=0o700)
+                build(partial)
+                write_json(partial / _MANIFEST, _sizes(partial))
+                with suppress(FileExistsError):
+                    _publish(partial, path)
     return path
+
+
+@contextmanager
+def taking_turns(path: Path) -> Iterator[None]:
+    """Wait for others who are making `path`. This only saves work, as a lock may not hold between nodes."""
+    with _locked(path.with_name(f".{path.name}.partial.lock"), timeout=-1):
+        yield
 
 
 def write_json(path: Path, value: object) -> None:
@@ -115,23 +162,58 @@ def write_array(path: Path, array: "np.ndarray") -> None:
 
 
 @contextmanager
-def _held(partial: Path, timeout: float = -1) -> Iterator[Path]:
-    """Keep other processes from this name, under which nothing lies before the block or after it."""
-    lock = partial.with_name(f"{partial.name}.lock")
+def _locked(lock: Path, timeout: float) -> Iterator[None]:
     with FileLock(lock, timeout, mode=0o600):
         try:
-            _delete(partial)
-            yield partial
+            yield
         finally:
-            _delete(partial)
             lock.unlink(missing_ok=True)
 
 
+@contextmanager
+def _partial(path: Path) -> Iterator[Path]:
+    """A name beside `path` that no other writer has. It says whose it is, and nothing lies under it after the block."""
+    partial = path.with_name(f".{path.name[:40]}.{_host()}-{os.getpid()}-{token_hex(4)}.partial")
+    try:
+        yield partial
+    finally:
+        _delete(partial)
+
+
+def _host() -> str:
+    """Shared by the processes that can see each other's IDs. Containers may have one host name and not do so."""
+    return digest(platform.node(), Path("/proc/self/ns/pid").resolve().name)[:8]
+
+
 def _sweep(folder: Path) -> None:
-    """Delete what killed processes were writing here. A live one still holds its lock, and is passed over."""
+    """Delete what killed processes were writing here."""
+    for partial in folder.glob(".*.partial"):
+        with suppress(OSError):
+            if _is_abandoned(partial):
+                remove(partial)
     for lock in folder.glob(".*.partial.lock"):
-        with suppress(OSError), _held(lock.with_suffix(""), timeout=0):
+        with suppress(OSError), _locked(lock, timeout=0):
             pass
+
+
+def _is_abandoned(partial: Path) -> bool:
+    owner = _OWNER.fullmatch(partial.name)
+    if not owner:
+        return False
+    if owner["host"] == _host() and _is_dead(int(owner["pid"])):
+        return True
+    oldest_live = time.time() - _ABANDONED_AFTER_SECONDS
+    return all(path.stat().st_mtime < oldest_live for path in chain([partial], partial.rglob("*")))
+
+
+def _is_dead(pid: int) -> bool:
+    if os.name != "posix":
+        return False  # on Windows, signal 0 is Ctrl-C
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
 def _publish(partial: Path, path: Path) -> None:
@@ -139,7 +221,12 @@ def _publish(partial: Path, path: Path) -> None:
         if file.is_file():
             with file.open("r+b") as handle:
                 os.fsync(handle.fileno())
-    partial.replace(path)
+    try:
+        partial.replace(path)
+    except OSError as error:
+        if error.errno == errno.ENOTEMPTY:
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path)) from None
+        raise
 
 
 def _delete(path: Path) -> None:

@@ -1,8 +1,12 @@
+import os
+import platform
 import resource
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,7 +64,7 @@ def test_an_array_that_does_not_fit_on_the_disk_is_an_error(tmp_path):
     assert np.load(tmp_path / "array.npy").tolist() == list(range(50))
 
 
-def test_writers_of_one_file_take_turns(tmp_path):
+def test_writers_of_one_file_never_mix(tmp_path):
     def write(letter):
         with storage.atomic(tmp_path / "file") as partial:
             for _ in range(3):
@@ -74,10 +78,64 @@ def test_writers_of_one_file_take_turns(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["file"]
 
 
-def test_leftovers_are_swept_but_not_live_work_or_other_programs_files(tmp_path):
-    for name in (".killed.partial", ".killed.partial.lock", ".theirs.partial"):
-        (tmp_path / name).touch()
-    with storage.temporary(tmp_path) as live:
+@pytest.fixture
+def no_locks(monkeypatch):
+    """As between two nodes on GPFS, where each gets the lock."""
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+
+
+def test_without_locks_the_first_build_to_finish_serves_everyone(tmp_path, no_locks):
+    all_building = threading.Barrier(4, timeout=10)
+
+    def build(folder):
+        (folder / "part").write_text(folder.name)
+        all_building.wait()
+        storage.write_json(tmp_path / "other", 1)  # which sweeps the folder
+        assert (folder / "part").read_text() == folder.name
+
+    def read(_):
+        return (storage.cached(tmp_path, "stage", 1, build) / "part").read_text()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(read, range(4)))) == 1
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_work_is_swept_only_when_its_owner_is_dead_or_it_is_very_old(tmp_path, no_locks):
+    def killed_on(host):
+        script = f"""
+import os, pathlib, platform, sys
+from catchfm import storage
+platform.node = lambda: {host!r}
+with storage.temporary(pathlib.Path(sys.argv[1])) as folder:
+    (folder / "part").touch()
+    print(folder, end="", flush=True)
+    os._exit(9)
+"""
+        return Path(subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True).stdout)
+
+    def age(*paths):
+        for path in paths:
+            os.utime(path, (0, 0))
         storage.write_json(tmp_path / "file", 1)
+
+    (theirs := tmp_path / ".theirs.partial").touch()
+    with storage.temporary(tmp_path) as live:
+        elsewhere, here = killed_on("another node"), killed_on(platform.node())
+        assert here.exists()
+        age(elsewhere, theirs)
+        assert set(tmp_path.glob(".*")) == {live, elsewhere, theirs}
         assert live.stat().st_mode & 0o777 == 0o700
-    assert {file.name for file in tmp_path.iterdir()} == {"file", ".theirs.partial"}
+    age(elsewhere / "part")
+    assert set(tmp_path.glob(".*")) == {theirs}
+
+
+def test_a_digest_follows_every_byte(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "_PIECE_BYTES", 8)
+    monkeypatch.setattr(storage, "_BLOCK_BYTES", 4)
+    contents = [b"0" * at + b"1" + b"0" * (16 - at) for at in range(17)] + [b"0" * size for size in range(18)]
+    digests = set()
+    for content in contents:
+        (tmp_path / "file").write_bytes(content)
+        digests.add(storage.content_digest(tmp_path, [tmp_path / "file"]))
+    assert len(digests) == len(contents)

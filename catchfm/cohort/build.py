@@ -16,7 +16,7 @@ from catchfm.cohort.labels import label_files
 from catchfm.cohort.outcome import resolved, with_outcome
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
-from catchfm.storage import cached, code_digest
+from catchfm.storage import cached, code_digest, content_digest
 
 __all__ = ["eligible", "id_hashes", "load_cohort", "load_splits", "resolved"]
 
@@ -24,7 +24,6 @@ __all__ = ["eligible", "id_hashes", "load_cohort", "load_splits", "resolved"]
 def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohort:
     """The labelled rows of a design or of label files, with their audit."""
     config = with_outcome(config)
-    labels = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in label_files(config.labels)]
 
     def build(folder: Path) -> None:
         from catchfm.cohort.assemble import write_cohort
@@ -32,7 +31,7 @@ def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohor
         unfolded = load_cohort(events, data, replace(config, folds=None, fold=None)) if config.folds else None
         write_cohort(events, data, config, folder, unfolded.rows_file if unfolded else None)
 
-    path = _cached(events, data, "cohort", [asdict(config), data.end, labels], build)
+    path = _cached(events, data, "cohort", _cohort_key(data, config), build)
     return Cohort(path, config.case_control, config.pretrain_split)
 
 
@@ -65,6 +64,16 @@ def eligible(
     from catchfm.cohort.scoring import eligible_rows
 
     return eligible_rows(events, data, resolved(config), as_of)
+
+
+def _cohort_key(data: DataConfig, config: CohortConfig) -> object:
+    """A file counts by its name and its content, wherever it lies. The config already holds its recipes' content."""
+    settings = asdict(config)
+    settings["outcome"].pop("task", None)
+    for key in ("task", "design", "labels"):
+        settings[key] = settings[key] and Path(settings[key]).name
+    labels = content_digest(Path(config.labels).expanduser(), label_files(config.labels)) if config.labels else None
+    return settings, labels, data.start, data.end, sorted(data.accept), data.inferred_cover
 
 
 def _cached(events: Events, data: DataConfig, stage: str, settings: object, build: Callable[[Path], None]) -> Path:

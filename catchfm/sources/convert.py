@@ -1,11 +1,8 @@
 """Any source to a MEDS dataset, in a folder of the user's or in the cache."""
 
 import os
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-
-from filelock import FileLock
 
 from catchfm import recipes, storage
 from catchfm.errors import UserError
@@ -17,42 +14,55 @@ from catchfm.sources.events import Events
 from catchfm.sources.meds import read_meds
 
 _SIMULATOR_SETTINGS = {"patients", "seed", "simulator"}
+_NOT_READ = {"cache", "start", "end", "accept", "memory_gb"}  # or of no effect on the events
+_KEYED_BY_CONTENT = {"path", "source", "atc_table"}
+_LOG_SUFFIXES = {".log", ".out", ".err"}  # this command's own output may be going to such a file
 
 
 def convert(data: DataConfig, out: Path) -> Events:
     """Write the source's events to `out`, which appears only when it is whole."""
     files, target = _inputs(data), out.resolve()
-    lock = target.with_name(f".{target.name}.lock")
-    with FileLock(lock, mode=0o600):
+    taken = UserError(f"{out} exists and is not an empty folder: remove it, or set out to another folder.")
+    with storage.taking_turns(target):
+        if out.is_file() or (out.is_dir() and any(out.iterdir())):
+            raise taken
         try:
-            if out.is_file() or (out.is_dir() and any(out.iterdir())):
-                raise UserError(f"{out} exists and is not an empty folder: remove it, or set out to another folder.")
             with storage.atomic(target, folder=True) as partial:
                 _build(data, files, partial)
-        finally:
-            with suppress(OSError):
-                lock.unlink()
+        except FileExistsError:
+            raise taken from None
     return Events(out)
 
 
 def load_events(data: DataConfig) -> Events:
     """The source's events from the cache, converted first if the inputs, the settings or this code have changed."""
-    files, simulated = _inputs(data), _source(data) == "simulated"
-    # Files count by what they hold or where they lie, so that a run's config.yaml, whose paths are absolute, hits too.
-    unspelt = {"path", "source", "atc_table"}
-    ignored = {"cache", "start", "end", "accept", "inferred_cover", "memory_gb", *unspelt} | (
-        set() if simulated else _SIMULATOR_SETTINGS
-    )
-    watched = [*files, Path(data.atc_table).expanduser()] if data.atc_table else files
+    files = _inputs(data)
+    ignored = _NOT_READ | _KEYED_BY_CONTENT
+    if _source(data) != "simulated":
+        ignored |= _SIMULATOR_SETTINGS
+    atc_table = Path(data.atc_table).expanduser() if data.atc_table else None
+    stamps = _stamps(files)
     key = (
         {name: repr(value) for name, value in asdict(data).items() if name not in ignored},
-        (Path(data.source).stem, bool(data.atc_table)),
+        Path(data.source).stem,
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
-        [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in watched if file.exists()],
-        [file.relative_to(Path(data.path or "").expanduser()) for file in files],  # a link's own name picks its table
+        storage.content_digest(Path(data.path or "").expanduser(), files),
+        storage.content_digest(atc_table, [atc_table]) if atc_table else None,
         storage.code_digest(Path(__file__).parent),
     )
-    return Events(storage.cached(Path(data.cache).expanduser(), "events", key, lambda to: _build(data, files, to)))
+
+    def build(folder: Path) -> None:
+        _build(data, files, folder)
+        if _stamps(files) != stamps:
+            raise UserError("A file at data.path changed while it was read: run the command again once it is whole.")
+
+    return Events(storage.cached(Path(data.cache).expanduser(), "events", key, build))
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int]]:
+    """These change with any write to a file that could be records, even one that puts its size and time back."""
+    stats = (file.stat() for file in files if file.suffix not in _LOG_SUFFIXES and file.is_file())
+    return [(stat.st_ino, stat.st_ctime_ns) for stat in stats]
 
 
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
@@ -91,7 +101,7 @@ def _source(data: DataConfig) -> str:
 
 
 def _inputs(data: DataConfig) -> list[Path]:
-    """Every file at data.path, but for hidden ones and for catchfm's own output."""
+    """Every file at data.path, but for other programs' leftovers and for catchfm's own output."""
     if _source(data) == "simulated":
         if data.path:
             raise UserError("data.path is set but data.source is simulated: name the source, as in data.source=meds.")
@@ -103,9 +113,9 @@ def _inputs(data: DataConfig) -> list[Path]:
         raise UserError(f"data.path {root} does not exist.")
     files = [root] if root.is_file() else []
     for parent, folders, names in os.walk(root, followlinks=True, onerror=_unreadable if root.is_dir() else None):
-        below = [Path(parent, name) for name in folders if not name.startswith((".", "__MACOSX"))]
+        below = [Path(parent, name) for name in folders if not storage.is_leftover(name)]
         folders[:] = [path.name for path in below if path.resolve() != cache and not _is_output(path)]
-        files += [Path(parent, name) for name in names if not name.startswith((".", "~$"))]
+        files += [Path(parent, name) for name in names if not storage.is_leftover(name)]
     # A file that two links lead to is read once.
     return sorted({file.resolve(): file for file in sorted(files, reverse=True)}.values())
 

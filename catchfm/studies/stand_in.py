@@ -1,5 +1,6 @@
 """A tiny random language model, which stands in for a published one when a study is scaled down."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,6 @@ def write_stand_in(folder: Path) -> None:
         "num_attention_heads": 2,
     }
     torch.manual_seed(2**31)  # not a run's seed, or training from scratch would start from these same weights
-    with storage.atomic(folder, folder=True) as partial:
+    with suppress(FileExistsError), storage.atomic(folder, folder=True) as partial:
         PreTrainedTokenizerFast(tokenizer_object=pieces._tokenizer, eos_token="<eos>").save_pretrained(partial)
         GPTNeoXForCausalLM(GPTNeoXConfig(vocab_size=pieces.get_vocab_size(), **sizes)).save_pretrained(partial)

@@ -78,9 +78,8 @@ class Checkpoints:
 @contextmanager
 def written_together(trainer: Trainer, path: Path) -> Iterator[Path]:
     """`storage.atomic` for a folder that all ranks fill."""
-    with storage.atomic(path, folder=True) if trainer.is_global_zero else nullcontext():
-        trainer.strategy.barrier()
-        yield storage.partial_path(path)
+    with storage.atomic(path, folder=True) if trainer.is_global_zero else nullcontext(path) as partial:
+        yield trainer.strategy.broadcast(partial)
         trainer.strategy.barrier()
     trainer.strategy.barrier()
 

@@ -34,7 +34,7 @@ def files(folder):
 def test_convert(site, tmp_path, seed):
     arguments = "convert", *site.table
     writes = command(*arguments, f"out={tmp_path / 'unbroken'}").succeeded().writes
-    publishing = writes.index(f"os.rename {tmp_path / '.unbroken.partial'}")
+    publishing = max(number for number, write in enumerate(writes) if write.startswith("os.rename"))
     for write in np.random.default_rng(seed).choice(publishing, 2).tolist():
         assert command(*arguments, f"out={tmp_path / 'broken'}", fault=kill, write=write).status == -9
         assert not (tmp_path / "broken").exists()

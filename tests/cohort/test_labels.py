@@ -1,3 +1,4 @@
+import os
 from datetime import UTC, date, datetime, timedelta, timezone
 
 import pyarrow as pa
@@ -72,3 +73,13 @@ def test_other_files_are_refused(clinic, tmp_path):
     for name, message in {"times.parquet": "lacks boolean_value", "labels.csv": "Parquet", "absent": "none at"}.items():
         with pytest.raises(UserError, match=message):
             clinic.cohort(labels=str(tmp_path / name))
+
+
+def test_the_cache_follows_the_labels_content_and_not_their_place_or_time(clinic, tmp_path):
+    def cohort(folder, labels):
+        file = write(tmp_path / folder / "labels.parquet", [0, 1], labels)
+        os.utime(file, (0, 0))
+        return clinic.cohort(labels=file)
+
+    assert cohort("a", [True, False]).rows_file == cohort("b", [True, False]).rows_file
+    assert cohort("a", [False, True]).rows("held_out")["boolean_value"].to_pylist() == [False, True]

@@ -1,6 +1,8 @@
 import os
+import shutil
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,6 +11,7 @@ import pytest
 from catchfm.errors import UserError
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import convert, load_events
+from catchfm.sources.dataset import Dataset
 from tests.sources.reading import listed, write
 
 
@@ -23,6 +26,7 @@ def in_new_process(data, before="", after=""):
 import os, sys
 from catchfm.sources.config import *
 from catchfm.sources.convert import *
+from catchfm.sources.simulator.config import *
 {before}
 load_events({data!r})
 {after}
@@ -37,6 +41,46 @@ def test_the_cache_follows_the_input_and_the_settings_that_matter(data, tmp_path
     assert listed(load_events(replace(data, system="ICD9CM"))) == {"1": ["2010-01-01 ICD9CM/162.9"]}
     write(tmp_path, {"a.csv": "subject_id,time,code\n1,2010-01-01,1570\n"})
     assert listed(load_events(data)) == {"1": ["2010-01-01 1570"]}
+
+
+def test_the_cache_follows_content_and_not_place_or_time(data, tmp_path, tmp_path_factory):
+    first, file, copy = load_events(data), tmp_path / "a.csv", tmp_path_factory.mktemp("copy")
+    shutil.copyfile(file, copy / "a.csv")
+    assert load_events(replace(data, path=str(copy))) == first
+    before = file.stat()
+    file.write_text(file.read_text().replace("1629", "1570"))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert listed(load_events(data)) == {"1": ["2010-01-01 1570"]}
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_cached(data, tmp_path, monkeypatch):
+    finish = Dataset.finish
+    monkeypatch.setattr(Dataset, "finish", lambda self: (finish(self), (tmp_path / "a.csv").write_text("new")))
+    with pytest.raises(UserError, match="changed while it was read"):
+        load_events(data)
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_sparks_leftovers_are_no_input(data, tmp_path):
+    first = load_events(data)
+    (tmp_path / "_temporary").mkdir()
+    for name in ("_temporary/b.csv", "_SUCCESS", "_committed_123", "b.csv._COPYING_"):
+        (tmp_path / name).write_text("subject_id,time,code\n2,2010-01-01,1570\n")
+    assert load_events(data) == first
+    write(tmp_path, {"_b.csv": "subject_id,time,code\n2,2010-01-01,1570\n"})
+    assert listed(load_events(data)).keys() == {"1", "2"}
+
+
+def test_of_two_conversions_that_no_lock_keeps_apart_the_second_is_refused(data, tmp_path_factory, monkeypatch):
+    out, finish, both_building = tmp_path_factory.mktemp("out"), Dataset.finish, threading.Barrier(2, timeout=30)
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr(Dataset, "finish", lambda self: (both_building.wait(), finish(self)))
+    with ThreadPoolExecutor() as pool:
+        both = [pool.submit(convert, data, out / "events") for _ in range(2)]
+    first, second = sorted(both, key=lambda each: bool(each.exception()))
+    assert listed(first.result()) == {"1": ["2010-01-01 1629"]}
+    assert "not an empty folder" in str(second.exception())
+    assert [path.name for path in out.iterdir()] == ["events"]
 
 
 def test_the_cache_follows_the_name_of_a_link(data, tmp_path):
