@@ -1,4 +1,5 @@
 title: "LUMIC, Table 3: each modality left out"
+note: The paper's drugs are ATC codes, which takes data.atc_table.
 set:
   data.source: nhird
   cohort.design: lumic_paper

@@ -38,6 +38,11 @@ def test_every_study_parses_and_scales_down(name):
         assert name == "describe" or pretrains(tiny.config) == pretrains(large.config)
 
 
+def test_lumics_baselines_get_every_feature():
+    *baselines, _ = lines("lumic_table2")[1]
+    assert [cell.config.model.get("columns", cell.config.model.get("codes", 1)) for cell in baselines] == [None] * 8
+
+
 def test_the_docs_name_every_study():
     page = (Path(__file__).parents[2] / "docs" / "studies.md").read_text()
     assert set(STUDIES) <= set(re.findall(r"catchfm study (\w+)", page))
