@@ -4,13 +4,18 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from catchfm import storage
-from catchfm.assessment import assess
+from catchfm.assessment import Assessment, assess
+from catchfm.cohort.config import CohortConfig
 from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError
+from catchfm.evaluation.periods import outcome_windows, overlap
 from catchfm.fitting import require_unseen_cases
 from catchfm.preparation import Prepared, prepare
 from catchfm.progress import FIRST_RANK
@@ -39,7 +44,8 @@ def evaluate(
             "none of these people can be among them."
         )
     fitted_on = FittedOn.load(trained.fitted_on) if trained.fitted_on.exists() else None
-    identity = storage.digest(screener.model.card["checksums"], asdict(screener.calibration), recalibrate)
+    calibration = {key: value for key, value in asdict(screener.calibration).items() if value is not None}
+    identity = storage.digest(screener.model.card["checksums"], calibration, recalibrate)
     with folder.claimed():
         if folder.metrics_file.exists() and folder.metrics().get("evaluated", {}).get("identity") != identity:
             raise UserError(f"{out} holds the results of another model or calibration. Choose another --out.")
@@ -65,6 +71,7 @@ def evaluate(
                 (fitted_on + FittedOn.of(data.patients("tuning"), data.shards, False)).save(folder.fitted_on)
         scored.write_scores(out, screener.calibration)
         evaluated = {"run": str(run), "identity": identity, "recalibrated": recalibrate, "differences": differences}
+        evaluated["overlap"] = _overlap(trained, scored, recalibrate)
         extra = {"evaluated": evaluated, "left_out_as_fitted_on": len(seen["held_out"])}
         phases = {"pretrain": trained.pretrained, "train": screener.model.path}
         return scored.write_results(out, screener.calibration, phases, extra)
@@ -96,6 +103,22 @@ def _seen(data: Prepared, fitted_on: FittedOn | None) -> dict[str, pa.Array]:
         return dict.fromkeys(("tuning", "held_out"), pa.array([], pa.int64()))
     records = {"tuning": fitted_on.in_pretraining(), "held_out": fitted_on}
     return {split: record.among(data.patients(split), data.shards) for split, record in records.items()}
+
+
+def _overlap(trained: RunFolder, scored: Assessment, recalibrate: bool) -> dict[str, Any] | None:
+    """None where the years are unknown: dates are shifted, or the model came without its run."""
+    cohort_file = trained.path / "cohort.parquet"
+    if scored.data.events.info.get("shifted_dates") or not (cohort_file.exists() and trained.config_file.exists()):
+        return None
+    rows = pq.ParquetFile(cohort_file).read(["prediction_time", "split"]).filter(pc.field("split") != "held_out")
+    fitted = [outcome_windows(rows, typed(CohortConfig, trained.settings()["cohort"], "cohort"))]
+    # A recalibrated model's folder has the cohort of its new site, and a record of the years before.
+    if trained.metrics_file.exists() and (earlier := trained.metrics().get("evaluated", {}).get("overlap")):
+        fitted.append(np.array([[earlier["fitted_from"], earlier["fitted_to"]]], "M8[M]"))
+    rules = scored.data.config.cohort
+    if recalibrate:
+        fitted.append(outcome_windows(scored.parts["tuning"], rules))
+    return overlap(np.concatenate(fitted), outcome_windows(scored.parts["held_out"], rules))
 
 
 def _copy(screener: Screener, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Age, sex and visit count alone, in a spline logistic regression: the floor that every report shows."""
+"""Age, sex and the number and recency of visits, in a spline logistic regression: the floor of every report."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -19,8 +19,8 @@ class Demographics(FittedPlugin):
         return _facts
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
-        age, sex, visits = np.concatenate([_facts(histories) for histories in train.batches()]).T
-        self.features = asdict(Floor.fit(age, sex, visits, train.labels))
+        age, sex, visits, days_since_visit = np.concatenate([_facts(histories) for histories in train.batches()]).T
+        self.features = asdict(Floor.fit(age, sex, visits, days_since_visit, train.labels))
 
     def log_odds(self, inputs: np.ndarray) -> np.ndarray:
         return Floor(**self.features).log_odds(*np.asarray(inputs).T)
@@ -33,4 +33,7 @@ class Demographics(FittedPlugin):
 
 
 def _facts(histories: Histories) -> np.ndarray:
-    return np.c_[histories.age, histories.sex, histories.visits]
+    seen = histories.lengths > 0
+    days_since_visit = np.full(len(histories), np.nan)
+    days_since_visit[seen] = histories.days_before[np.cumsum(histories.lengths)[seen] - 1]
+    return np.c_[histories.age, histories.sex, histories.visits, days_since_visit]

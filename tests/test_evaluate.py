@@ -5,6 +5,7 @@ import pytest
 import catchfm
 from catchfm import UserError
 from catchfm.config import load_config
+from catchfm.evaluation.summary import print_summary
 from tests.small_runs import SIMULATOR, patients, predicted, read, small_settings, trained
 
 OTHER_SITE = {"data.seed": 5, "data.simulator.incidence_scale": 1.5}
@@ -26,6 +27,22 @@ def test_the_same_records_give_the_run_s_own_results(run, tmp_path):
     assert read(tmp_path / "predictions.parquet").equals(read(run.path / "predictions.parquet"))
     assert not (tmp_path / "model").exists()
     assert "catchfm evaluate" in (tmp_path / "report.html").read_text()
+
+
+def test_a_test_on_the_years_of_training_is_called_so(run, tmp_path, capsys):
+    later = {"data.end": None, "data.outcomes_from": "2013-01-01"}
+    same = run.evaluate(later, out=tmp_path / "same")
+    print_summary(same.metrics, same.path)
+    assert same.metrics["evaluated"]["overlap"]["share"] == 1
+    for text in (capsys.readouterr().out, (same.path / "report.html").read_text()):
+        assert "to 2013-12, and 100% of the test rows" in text
+
+    earlier = catchfm.run(str(run.path / "config.yaml"), {"data.end": "2012-12-31"}, out=tmp_path / "earlier")
+    temporal = earlier.evaluate(later, out=tmp_path / "temporal")
+    assert temporal.metrics["evaluated"]["overlap"]["share"] == 0
+    assert "no test on later years" not in (temporal.path / "report.html").read_text()
+    again = earlier.evaluate(later, out=tmp_path / "again", recalibrate=True).evaluate(out=tmp_path / "last")
+    assert again.metrics["evaluated"]["overlap"] == same.metrics["evaluated"]["overlap"]
 
 
 def test_nobody_that_the_model_was_fitted_on_is_tested(run, tmp_path):

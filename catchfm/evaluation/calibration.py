@@ -14,6 +14,8 @@ from catchfm.metrics.logistic import fit_logistic
 # In log-odds of risk per standard deviation of the model's output.
 _MIN_SLOPE = 0.05
 _SLOPE_PRIOR = 5.0
+# A tie is broken if it would leave the list shorter than this share of its intended size.
+_FULL_ENOUGH = 0.9
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,9 @@ class Calibration:
     """Platt scaling, with an age spline and sex after case-control training. Risk always rises with the model's output.
 
     `weak` says that on `tuning` it did not, so the slope was held just above zero.
+
+    Trees can give many people one risk. If the list would have to end among them, at `tie_risk`, then `tie_share` of
+    the people with that risk get the next float32 up, which is the threshold.
     """
 
     centre: float
@@ -29,6 +34,8 @@ class Calibration:
     age_and_sex: list[float]
     weak: bool
     threshold: float
+    tie_risk: float | None = None
+    tie_share: float | None = None
 
     @classmethod
     def fit(cls, tuning: pa.Table, case_control: bool, specificity: float) -> "Calibration":
@@ -45,14 +52,32 @@ class Calibration:
             slope = _MIN_SLOPE
             intercept, *others = fit_logistic(person, labels, weights, offset=slope * score, ridge=1.0)[0].tolist()
         fitted = cls(centre, slope / spread, intercept, others, weak, threshold=1.0)
-        return replace(fitted, threshold=threshold_at(fitted.risk(tuning), labels, specificity))
+        return fitted._with_threshold(tuning, specificity)
 
     def risk(self, rows: pa.Table) -> np.ndarray:
         """Each row's risk, as a float64 that a float32 holds exactly."""
         log_odds = self.intercept + self.slope * (_log_odds(rows) - self.centre)
         if self.age_and_sex:
             log_odds += weighted_sum(age_and_sex_terms(*demographics_of(rows)), self.age_and_sex)
-        return probability(log_odds)
+        risk = probability(log_odds)
+        if self.tie_share:
+            risk[(risk == self.tie_risk) & (_lots(rows) < self.tie_share)] = self.threshold
+        return risk
+
+    def _with_threshold(self, tuning: pa.Table, specificity: float) -> "Calibration":
+        risk, controls = self.risk(tuning), ~labels_of(tuning)
+        threshold = threshold_at(risk, ~controls, specificity)
+        intended = int((1 - specificity) * controls.sum() + 1e-9)
+        flagged = int((risk[controls] >= threshold).sum())
+        tie_risk = risk[risk < threshold].max()
+        # Nothing speaks for screening those at the lowest risk of all, however short the list.
+        if flagged >= _FULL_ENOUGH * intended or tie_risk == risk.min():
+            return replace(self, threshold=threshold)
+        lots, wanted = np.sort(_lots(tuning)[controls & (risk == tie_risk)]), intended - flagged
+        # No more than keeps the specificity on these rows, and rounded so that it is nobody's own lot.
+        share = float(np.floor(1e4 * min(wanted / len(lots), lots[wanted])) / 1e4)
+        just_above = float(np.nextafter(np.float32(tie_risk), np.float32(1)))
+        return replace(self, threshold=just_above, tie_risk=float(tie_risk), tie_share=share)
 
 
 def probability(log_odds: np.ndarray) -> np.ndarray:
@@ -63,6 +88,14 @@ def probability(log_odds: np.ndarray) -> np.ndarray:
 
 def labels_of(rows: pa.Table) -> np.ndarray:
     return rows["boolean_value"].to_numpy()
+
+
+def _lots(rows: pa.Table) -> np.ndarray:
+    """A number from 0 to 1 for each row, which follows from its subject_id alone (by SplitMix64)."""
+    mixed = rows["subject_id"].cast(pa.int64()).to_numpy().view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed / 2.0**64
 
 
 def _log_odds(rows: pa.Table) -> np.ndarray:

@@ -17,7 +17,7 @@ def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Char
     """Charts of the order alone. A dot marks each series' own threshold."""
     roc = new_axes("False positive rate", "Sensitivity")
     precision = new_axes("Sensitivity", "PPV")
-    relative = new_axes("Share of people flagged", "Relative risk", log_x=True, percent_y=False)
+    relative = new_axes("Share flagged", "Relative risk", log_x=True, percent_y=False)
     roc.plot([0, 1], [0, 1], **GUIDE)
     precision.axhline(labels.mean(), **GUIDE)
     relative.axhline(1, **GUIDE)
@@ -89,7 +89,7 @@ def _calibration(risk: np.ndarray, labels: np.ndarray) -> Chart:
     axes.plot(predicted, cases / rows, "o", markersize=5, color=COLOURS[0])
     top = 1.05 * max(high.max(), predicted.max())
     axes.set(xlim=(-top / 40, top), ylim=(-top / 40, top))
-    return chart_of(axes, "Calibration", "People grouped by risk. On the line, predicted risk is what happened.")
+    return chart_of(axes, "Calibration", "Rows grouped by risk. On the line, predicted risk is what happened.")
 
 
 def _decision(series: Mapping[str, Risks], labels: np.ndarray, model: Risks) -> Chart:

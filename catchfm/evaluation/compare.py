@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from os.path import commonpath
 from pathlib import Path
 from typing import Any
@@ -53,12 +54,8 @@ def compare(runs: list[Path], out: Path) -> None:
         _require_same_cohort(first, run)
 
     labels, patients = labels_of(first.rows), number_patients(first.rows["subject_id"].to_numpy())
-    tallies = {
-        name: Tally(
-            run.risks.risk, labels, run.risks.threshold, patients, specificity=first.metrics["target_specificity"]
-        )
-        for name, run in named.items()
-    }
+    tally = partial(Tally, specificity=first.metrics["target_specificity"], net_benefit_at=first.risks.threshold)
+    tallies = {name: tally(run.risks.risk, labels, run.risks.threshold, patients) for name, run in named.items()}
     resampled = bootstrap(tallies, first.metrics["resamples"], first.metrics["seed"])
     estimates = {name: result.estimates() for name, result in resampled.items()}
     differences = {name: result.minus(resampled[reference]) for name, result in resampled.items() if name != reference}

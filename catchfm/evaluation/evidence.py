@@ -48,11 +48,12 @@ def floor_risks(fitted_on: pa.Table, tuning: pa.Table, rows: pa.Table, specifici
     floor = Floor.fit(*_inputs(fitted_on), labels_of(fitted_on))
 
     def scored(table: pa.Table) -> pa.Table:
-        return table.select(["boolean_value"]).append_column("log_odds", pa.array(floor.log_odds(*_inputs(table))))
+        log_odds = pa.array(floor.log_odds(*_inputs(table)))
+        return table.select(["subject_id", "boolean_value"]).append_column("log_odds", log_odds)
 
     calibration = Calibration.fit(scored(tuning), False, specificity)
     return Risks(calibration.risk(scored(rows)), calibration.threshold)
 
 
-def _inputs(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return *demographics_of(rows), rows["visits"].to_numpy()
+def _inputs(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    return *demographics_of(rows), rows["visits"].to_numpy(), rows["days_since_visit"].cast(pa.float64()).to_numpy()

@@ -1,6 +1,7 @@
-"""The floor that every report shows: what age, sex and the number of visits achieve alone."""
+"""The floor that every report shows: what age, sex, and the number and recency of visits achieve alone."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,31 +13,40 @@ from catchfm.metrics.logistic import fit_logistic
 # Fixed knots, so that a saved model holds nobody's own age or visit count.
 _AGE_KNOTS = np.array([30.0, 45.0, 60.0, 75.0, 90.0])
 _VISIT_KNOTS = np.array([1.0, 4.0, 15.0, 50.0, 150.0])
+_DAYS_SINCE_VISIT_KNOTS = np.array([14.0, 60.0, 180.0, 365.0, 730.0])
 
 
 @dataclass(frozen=True)
 class Floor:
-    """A ridge logistic regression on splines of age and log visits, sex, and their interactions."""
+    """A ridge logistic regression on sex, splines of age, log visits and log days since a visit, and interactions.
+
+    `sex` is 0 (unknown), 1 (female) or 2 (male). `age` and `days_since_visit` are NaN when there is none.
+    """
 
     intercept: float
     coefficients: list[float]
 
     @classmethod
-    def fit(cls, age: np.ndarray, sex: np.ndarray, visits: np.ndarray, labels: np.ndarray) -> "Floor":
-        """`age` is NaN when unknown, and `sex` is 0 (unknown), 1 (female) or 2 (male)."""
+    def fit(
+        cls, age: np.ndarray, sex: np.ndarray, visits: np.ndarray, days_since_visit: np.ndarray, labels: np.ndarray
+    ) -> Self:
         labels = np.asarray(labels, bool)
         require_both_classes(labels, "training")
-        # Rows that agree to a quarter of a year are fitted as one, which bounds time and memory.
-        age = np.round(np.asarray(age, np.float64) * 4) / 4
-        parts = [np.unique(part, return_inverse=True) for part in (age, sex, visits, labels)]
+        # Rows that nearly agree are fitted as one, which bounds time and memory.
+        inputs = _rounded(age, 1 / 2), sex, _rounded(_log(visits), 1 / 8), _rounded(_log(days_since_visit), 1 / 4)
+        parts = [np.unique(part, return_inverse=True) for part in (*inputs, labels)]
         keys = np.ravel_multi_index([index for _, index in parts], [len(values) for values, _ in parts])
         _, first, counts = np.unique(keys, return_index=True, return_counts=True)
-        terms = _terms(age[first], sex[first], visits[first])
+        terms = _terms(*(values[first] for values in inputs))
         intercept, *coefficients = fit_logistic(terms, labels[first], counts[None], ridge=1.0)[0].tolist()
         return cls(intercept, coefficients)
 
-    def log_odds(self, age: np.ndarray, sex: np.ndarray, visits: np.ndarray) -> np.ndarray:
-        return self.intercept + weighted_sum(_terms(age, sex, visits), self.coefficients)
+    def log_odds(
+        self, age: np.ndarray, sex: np.ndarray, visits: np.ndarray, days_since_visit: np.ndarray
+    ) -> np.ndarray:
+        """The terms of recency come last, as a model that version 0.1.0 saved has no coefficients for them."""
+        terms = _terms(age, sex, _log(visits), _log(days_since_visit))
+        return self.intercept + weighted_sum(terms[:, : len(self.coefficients)], self.coefficients)
 
 
 def require_both_classes(labels: np.ndarray, split: str) -> None:
@@ -66,12 +76,24 @@ def weighted_sum(terms: np.ndarray, coefficients: list[float]) -> np.ndarray:
     return (terms * coefficients).sum(axis=1)
 
 
-def _terms(age: np.ndarray, sex: np.ndarray, visits: np.ndarray) -> np.ndarray:
+def _terms(age: np.ndarray, sex: np.ndarray, log_visits: np.ndarray, log_days: np.ndarray) -> np.ndarray:
     person = age_and_sex_terms(age, sex)
-    decades, male = person[:, 0], person[:, 1]
-    contact, knots = (np.log1p(np.asarray(count, np.float64)) - 2.5 for count in (visits, _VISIT_KNOTS))
+    decades, male = person[:, :2].T
+    contact = log_visits - 2.5
+    contact_curvature = 0.5 * _curvature(contact, _log(_VISIT_KNOTS) - 2.5)
     interactions = 0.1 * np.column_stack([decades * male, decades * contact, male * contact])
-    return np.column_stack([person, contact, 0.5 * _curvature(contact, knots), interactions])
+    absence = np.nan_to_num(log_days - 4)
+    absence_curvature = 2 * _curvature(absence, _log(_DAYS_SINCE_VISIT_KNOTS) - 4)
+    recency = [absence, absence_curvature, 0.1 * absence * contact, np.isnan(log_days)]
+    return np.column_stack([person, contact, contact_curvature, interactions, *recency])
+
+
+def _log(counts: np.ndarray) -> np.ndarray:
+    return np.log1p(np.asarray(counts, np.float64))
+
+
+def _rounded(values: np.ndarray, step: float) -> np.ndarray:
+    return np.round(np.asarray(values, np.float64) / step) * step
 
 
 def _curvature(values: np.ndarray, knots: np.ndarray) -> np.ndarray:

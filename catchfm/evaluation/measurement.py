@@ -34,24 +34,23 @@ def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
 
 def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfig, seed: int) -> dict[str, Any]:
     rows, model = evidence.held_out, risks["held_out"]
-    labels, patients, followed = labels_of(rows), _patients(rows), ~rows["censored"].to_numpy()
+    labels, patients = labels_of(rows), _patients(rows)
     by_year = not evidence.source.get("shifted_dates")
     groups = list(subgroups(rows, patients, model.flagged, config.min_count, by_year=by_year))
-    tally = partial(Tally, specificity=config.specificity, prevalence=config.prevalence)
-
-    def within(mask: np.ndarray, *, brief: bool) -> Tally:
-        return tally(model.risk[mask], labels[mask], model.threshold, patients[mask], brief=brief)
+    tally = partial(Tally, specificity=config.specificity, prevalence=config.prevalence, net_benefit_at=model.threshold)
 
     tallies: dict[str | int, Tally] = {key: tally(r.risk, labels, r.threshold, patients) for key, r in risks.items()}
-    tallies["held_out_uncensored"] = within(followed, brief=False)
-    tallies |= {index: within(group.rows, brief=True) for index, group in enumerate(groups) if group.rows is not None}
+    for index, group in enumerate(groups):
+        if (inside := group.rows) is not None:
+            tallies[index] = tally(model.risk[inside], labels[inside], model.threshold, patients[inside], brief=True)
     resampled = bootstrap(tallies, config.resamples, seed)
     estimates = {key: result.estimates() for key, result in resampled.items()}
     return {
-        **{key: estimates.get(key) for key in ("held_out", "demographics", "ceiling", "held_out_uncensored")},
+        **{key: estimates.get(key) for key in ("held_out", "demographics", "ceiling")},
         "versus_demographics": resampled["held_out"].minus(resampled["demographics"]),
         **_design(evidence, config, seed),
         "threshold": model.threshold,
+        "tie_share": evidence.calibration.tie_share,
         "target_specificity": config.specificity,
         "resamples": config.resamples,
         "seed": seed,
@@ -59,7 +58,8 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         "counts": {
             **_counts(rows),
             **{name: int(count) for name, count in tallies["held_out"].confusion()._asdict().items()},
-            "censored": int((~followed).sum()),
+            "flagged_patients": len(np.unique(patients[model.flagged])),
+            "censored": int(rows["censored"].to_numpy().sum()),
         },
         "in_gap": _in_gap(evidence),
         "months_ahead": _months_ahead(rows, labels & model.flagged),

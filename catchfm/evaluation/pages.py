@@ -24,6 +24,8 @@ def write_page(path: Path, template: str, **context: Any) -> None:
         number=wording.number,
         interval=wording.interval,
         percent=wording.percent,
+        tie_sentence=wording.tie_sentence,
+        overlap_sentence=wording.overlap_sentence,
         whole="{:,.0f}".format,
         base64=lambda text: b64encode(text.encode()).decode(),
     )

@@ -8,7 +8,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from catchfm.evaluation.wording import MAIN, METRICS, SERIES, SIMULATED, interval, number, percent
+from catchfm.evaluation.wording import (
+    MAIN,
+    METRICS,
+    SERIES,
+    SIMULATED,
+    interval,
+    number,
+    overlap_sentence,
+    percent,
+    tie_sentence,
+)
 
 _SHORT = {name: METRICS[name][0] for name in MAIN} | {"auprc": "AUPRC"}
 
@@ -48,7 +58,9 @@ def print_comparison(estimates: dict[str, Any], differences: dict[str, Any], sim
             table.add_row("  difference", *cells)
     console = plain_console()
     console.print(table)
-    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals.", *[SIMULATED] * simulated]
+    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals."]
+    if simulated:
+        lines.append(SIMULATED)
     console.print("\n".join([*lines, f"Results: {out / 'compare.html'} and compare.csv"]), soft_wrap=True)
 
 
@@ -79,13 +91,18 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
         f"People are flagged at a risk of {percent(metrics['threshold'])} or more, "
         f"which gave {100 * metrics['target_specificity']:g}% specificity or better on the tuning patients."
     ]
+    if tie_share := metrics.get("tie_share"):
+        notes.append(f"{tie_sentence(tie_share)}.")
     if design := metrics.get("design_held_out"):
         auroc = _cell(design["auroc"], "auroc")
         notes.append(
             f"The table is for the population. On the {metrics['design']} design's own test set: AUROC {auroc}."
         )
     if evaluated := metrics.get("evaluated"):
-        notes += [] if evaluated["recalibrated"] else ["Risks and threshold are as the earlier run fixed them."]
+        if not evaluated["recalibrated"]:
+            notes.append("Risks and threshold are as the earlier run fixed them.")
+        if (overlap := evaluated.get("overlap")) and overlap["share"]:
+            notes.append(overlap_sentence(overlap))
         notes += evaluated["differences"]
     if left_out := metrics.get("left_out_as_fitted_on"):
         notes.append(f"{left_out:,} patients were left out, as the model was fitted on them.")

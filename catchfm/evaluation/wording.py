@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import floor, log10
+from typing import Any
 
 NOT_COMPUTABLE = "n/a"
 SIMULATED = "The data are simulated, so these figures are not clinical evidence."
@@ -23,7 +24,7 @@ METRICS = {
     "flagged_share": ("Share flagged", ".2%"),
     "relative_risk": ("Relative risk when flagged", ".1f"),
     "relative_risk_top": ("Relative risk in the top 0.1%", ".1f"),
-    "number_needed_to_screen": ("Number needed to screen", ".1f"),
+    "number_needed_to_screen": ("Flags per case found", ".1f"),
     "net_benefit": ("Net benefit", ".5f"),
     "brier": ("Brier score", ".5f"),
     "calibration_slope": ("Calibration slope", ".2f"),
@@ -49,7 +50,12 @@ def number(value: float | None, metric: str, sign: str = "") -> str:
     decimals, kind = int(spec[1:-1]), spec[-1]
     if value and not sign and metric in _SMALL_WHEN_RARE:
         decimals = max(decimals, 1 - floor(log10(abs(value) * (100 if kind == "%" else 1))))
-    return format(value, f"{sign}z,.{decimals}{kind}")
+    return format(denoised(value), f"{sign},.{decimals}{kind}")
+
+
+def denoised(value: float) -> float:
+    """Without the sign that rounding error gives a zero. Any real value keeps its sign, however small it prints."""
+    return value if abs(value) > 1e-12 else 0.0
 
 
 def interval(estimate: Mapping[str, float | None], metric: str, sign: str = "") -> str:
@@ -64,3 +70,15 @@ def percent(share: float) -> str:
     digits = max(0, 2 - floor(log10(100 * share))) if share > 0 else 0
     text = f"{100 * share:z.{digits}f}"
     return f"{text.rstrip('0').rstrip('.') if digits else text}%"
+
+
+def tie_sentence(share: float) -> str:
+    return f"Many people tie at the threshold, so {percent(share)} of them are flagged, drawn by a hash of their ID"
+
+
+def overlap_sentence(overlap: Mapping[str, Any]) -> str:
+    return (
+        f"The model was fitted or calibrated on outcomes from {overlap['fitted_from']} to {overlap['fitted_to']}, and "
+        f"{percent(overlap['share'])} of the test rows have outcome windows in that time. This is no test on later "
+        "years: for one, train with an earlier data.end, and evaluate with data.outcomes_from after it."
+    )

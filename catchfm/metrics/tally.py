@@ -15,7 +15,8 @@ _PATIENTS_IN_A_SUM = 128  # short sums of risks stay accurate in float32
 class Tally:
     """One model's predictions, sorted once. `patients` numbers each row's patient from 0; by default rows stand alone.
 
-    `flagged` overrides `risk >= threshold`. A `brief` tally leaves out the slower metrics of calibration.
+    `flagged` overrides `risk >= threshold`. Net benefit is taken at the risk `net_benefit_at`, by default the
+    threshold: models can be compared only at the same one. A `brief` tally leaves out the slower metrics.
     """
 
     def __init__(
@@ -28,9 +29,13 @@ class Tally:
         specificity: float = 0.99,
         prevalence: float | None = None,
         flagged: np.ndarray | None = None,
+        net_benefit_at: float | None = None,
         brief: bool = False,
     ) -> None:
-        self.threshold, self.specificity, self.prevalence, self.brief = threshold, specificity, prevalence, brief
+        self.specificity = specificity
+        self.prevalence = prevalence
+        self.brief = brief
+        self._net_benefit_at = threshold if net_benefit_at is None else net_benefit_at
         self._patients = np.arange(len(risk)) if patients is None else patients
         self.rows, self.size = len(risk), int(self._patients.max(initial=-1)) + 1
         risk, labels = risk.astype(np.float64), labels.astype(bool)
@@ -49,6 +54,7 @@ class Tally:
             bins, self._bin_log_odds, self._bin_labels = _calibration_bins(risk, labels)
             sums |= {
                 "half": self._by_patient(labels, 2, risk >= 0.5),
+                "worthwhile": self._by_patient(labels, 2, risk >= self._net_benefit_at),
                 "bins": self._by_patient(bins, len(self._bin_labels)),
                 "squared_error": self._by_patient(*blocks, (risk - labels) ** 2),
             }
@@ -82,7 +88,7 @@ class Tally:
             **values,
             **formulas.classification(counts),
             **{f"{name}_at_half": value for name, value in at_half.items()},
-            "net_benefit": formulas.net_benefit(counts, self.threshold),
+            "net_benefit": formulas.net_benefit(_confusion(sums, "worthwhile"), self._net_benefit_at),
             "brier": ratio(sums["squared_error"].sum(axis=0), sum(counts)),
             "calibration_slope": fit_logistic(log_odds, labels, bins * has_slope[:, None])[:, 1],
             "calibration_intercept": fit_logistic(np.empty((len(labels), 0)), labels, bins, offset=log_odds)[:, 0],

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,15 @@ class _Mean(Tally):
         return Confusion(*np.sum([tally.confusion() for tally in self._tallies], axis=0) / self._repeats)
 
 
-def tuning_value(cell: Cell, config: Config, metric: str) -> float:
-    rows, specificity = _scores(cell, Path(config.out), "tuning"), config.evaluation.specificity
-    return Tally(_risk(rows), labels_of(rows), _threshold(cell, config), specificity=specificity).values()[metric]
+def tuning_values(cell: Cell, candidates: list[Config], metric: str) -> np.ndarray:
+    """Net benefit is at the first candidate's threshold, so that a false alarm costs them all the same."""
+    thresholds = [_threshold(cell, config) for config in candidates]
+    tally = partial(Tally, specificity=cell.config.evaluation.specificity, net_benefit_at=thresholds[0])
+    values = []
+    for config, threshold in zip(candidates, thresholds, strict=True):
+        rows = _scores(cell, Path(config.out), "tuning")
+        values.append(tally(_risk(rows), labels_of(rows), threshold).values()[metric])
+    return np.array(values)
 
 
 def measure(cell: Cell, outcomes: list[Outcome], seeds: int) -> Measured:

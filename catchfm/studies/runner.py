@@ -18,7 +18,7 @@ from catchfm.evaluation.config import EvaluationConfig
 from catchfm.fitting import pretrains
 from catchfm.settings import flat, within
 from catchfm.studies.definition import Cell, Study
-from catchfm.studies.measuring import Outcome, tuning_value
+from catchfm.studies.measuring import Outcome, tuning_values
 from catchfm.studies.wording import CHOOSABLE
 from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.gradient import Decoder
@@ -54,11 +54,11 @@ class Runner:
     def _best(self, cell: Cell, candidates: list[Plan]) -> Plan:
         if len(candidates) == 1:
             return candidates[0]
-        values, metric = [], self.study.choose_by
         for plan in candidates:
             self.pretrain(plan)
             pipeline.run(_on_one_device(plan.training), held_out=False)
-            values.append(CHOOSABLE[metric] * tuning_value(cell, plan.training, metric))
+        metric = self.study.choose_by
+        values = CHOOSABLE[metric] * tuning_values(cell, [plan.training for plan in candidates], metric)
         if np.isnan(values).all():
             raise UserError(
                 f"No candidate's {metric} can be computed on the tuning patients. Choose by another metric."

@@ -1,6 +1,6 @@
 """What a study's table can show: every metric of a run, and some facts about the run."""
 
-from catchfm.evaluation.wording import METRICS, NOT_COMPUTABLE
+from catchfm.evaluation.wording import METRICS, NOT_COMPUTABLE, denoised
 
 # Each fact's name and format.
 FACTS = {
@@ -20,4 +20,4 @@ CHOOSABLE = {"brier": -1} | {
 
 
 def formatted(value: float | None, name: str) -> str:
-    return NOT_COMPUTABLE if value is None else format(value, f"z{QUANTITIES[name][1]}")
+    return NOT_COMPUTABLE if value is None else format(denoised(value), QUANTITIES[name][1])

@@ -31,6 +31,7 @@ def scored_rows(patients, seed, *, split="held_out", years=3, base=-5.0):
             "prior_cancer": (random.random(patients) < 0.1)[person],
             "censored": ~labels & (random.random(len(person)) < 0.02),
             "days_to_diagnosis": pa.array(random.integers(366, 731, len(person)), mask=~labels),
+            "days_since_visit": random.geometric(0.01, len(person)),
             "log_odds": 3 * signal + 2,
             "true_risk": true_risk,
         }

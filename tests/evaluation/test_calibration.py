@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from catchfm.errors import UserError
 from catchfm.evaluation.calibration import Calibration, labels_of
+from catchfm.evaluation.evidence import floor_risks
 from catchfm.evaluation.floor import Floor
 from catchfm.metrics.tally import Tally
 from tests.evaluation.synthetic import scored_rows, with_column
@@ -99,5 +100,43 @@ def test_the_floor_learns_a_risk_that_peaks_with_age():
     truth = -3 - ((age - 70) / 25) ** 2 + 0.4 * (sex == 2) + 0.3 * np.log(visits)
     truth[:3000], age[:3000] = -2, np.nan
     labels = random.random(60_000) < expit(truth)
-    floor = Floor(**json.loads(json.dumps(asdict(Floor.fit(age, sex, visits, labels)))))
-    assert roc_auc_score(labels, floor.log_odds(age, sex, visits)) > roc_auc_score(labels, truth) - 0.005
+    inputs = age, sex, visits, np.where(visits > 1, random.geometric(0.01, 60_000), np.nan)
+    floor = Floor(**json.loads(json.dumps(asdict(Floor.fit(*inputs, labels)))))
+    assert roc_auc_score(labels, floor.log_odds(*inputs)) > roc_auc_score(labels, truth) - 0.005
+
+
+def test_the_floor_knows_that_those_who_have_left_are_not_diagnosed():
+    random = np.random.default_rng(0)
+    left = random.random(len(TUNING)) < 0.4
+    days = np.where(left, random.integers(0, 730, len(left)), random.geometric(0.02, len(left)))
+    labels = ~left & (random.random(len(left)) < 0.05)
+    rows = with_column(with_column(TUNING, "days_since_visit", days), "boolean_value", labels)
+    assert roc_auc_score(labels, floor_risks(rows, rows, rows, 0.99).risk) > roc_auc_score(labels, -days) - 0.01 > 0.6
+
+
+def test_a_floor_that_version_0_1_0_saved_keeps_its_scores():
+    saved = Floor(-3.0, np.linspace(-0.5, 0.9, 14).tolist())
+    log_odds = saved.log_odds(np.array([41.0, 77.5, np.nan]), np.array([1, 2, 0]), [3, 60, 0], [5, 700, np.nan])
+    assert log_odds == pytest.approx([-1.544478061, -3.264320178, -3.565024038], abs=1e-8)
+
+
+def capped(rows, share):
+    """As by trees whose top leaf holds this share of the rows."""
+    return with_column(rows, "log_odds", np.minimum(rows["log_odds"], np.quantile(LOG_ODDS, 1 - share)))
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.6])
+def test_a_tie_at_the_top_gives_a_list_of_the_intended_size(share):
+    tuning, held_out = capped(TUNING, share), capped(HELD_OUT, share)
+    calibration = Calibration(**json.loads(json.dumps(asdict(Calibration.fit(tuning, False, 0.99)))))
+    risk = calibration.risk(held_out)
+    assert 0.008 < (calibration.risk(tuning) >= calibration.threshold)[~LABELS].mean() <= 0.01
+    assert 0.007 < (risk >= calibration.threshold)[~labels_of(held_out)].mean() < 0.013
+    assert risk == pytest.approx(replace(calibration, tie_share=None).risk(held_out), rel=2e-7)
+    assert (risk == risk.astype(np.float32)).all()
+    others = np.random.default_rng(0).permutation(len(risk))[:5000]
+    assert (calibration.risk(held_out.take(others)) == risk[others]).all()
+
+
+def test_a_tie_that_the_list_does_not_end_in_is_left_alone():
+    assert Calibration.fit(capped(TUNING, 0.005), False, 0.99).tie_share is None

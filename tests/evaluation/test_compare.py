@@ -44,6 +44,16 @@ def test_runs_are_paired_by_row_and_keep_their_own_figures(runs, tmp_path):
     assert "<b>good" not in page
 
 
+def test_net_benefit_is_compared_at_the_first_runs_threshold(runs, tmp_path):
+    strict = shutil.copytree(runs[0], tmp_path / "strict")
+    metrics = json.loads((strict / "metrics.json").read_bytes())
+    (strict / "metrics.json").write_text(json.dumps(metrics | {"threshold": 2 * metrics["threshold"]}))
+    compare([runs[0], strict], tmp_path)
+    with (tmp_path / "compare.csv").open() as file:
+        differences = {row["metric"]: float(row["difference"] or "nan") for row in csv.DictReader(file)}
+    assert differences["net_benefit"] == 0 > differences["flagged_share"]
+
+
 def test_different_cohorts_are_refused_with_the_setting_that_differs(runs, tmp_path):
     with pytest.raises(UserError, match=r"different cohorts: run both with the same cohort\.gap_months"):
         compare(runs, tmp_path)

@@ -60,12 +60,23 @@ def test_metrics_and_flags_follow_from_the_predictions_file(run):
     assert [metrics["held_out"][name]["value"] for name in ("auroc", "auprc", "ppv")] == pytest.approx(expected, 1e-12)
 
 
-def test_the_ceiling_and_the_uncensored_metrics_use_their_own_risks_and_rows(run, evidence):
-    rows, metrics = evidence.held_out, metrics_of(run)
-    labels, kept = labels_of(rows), ~rows["censored"].to_numpy()
+def test_the_ceiling_has_its_own_risks_and_its_net_benefit_is_at_the_models_threshold(run, evidence):
+    labels, metrics = labels_of(evidence.held_out), metrics_of(run)
     assert metrics["ceiling"]["auroc"]["value"] == pytest.approx(sk.roc_auc_score(labels, evidence.true_risk))
-    expected = sk.average_precision_score(labels[kept], rows["log_odds"].to_numpy()[kept])
-    assert metrics["held_out_uncensored"]["auprc"]["value"] == pytest.approx(expected)
+    cut = metrics["threshold"]
+    expected = np.mean((evidence.true_risk >= cut) * np.where(labels, 1, -cut / (1 - cut)))
+    assert metrics["ceiling"]["net_benefit"]["value"] == pytest.approx(expected)
+
+
+def test_a_broken_tie_is_flagged_and_explained(evidence, tmp_path, capsys):
+    tuning, rows = (
+        with_column(rows, "log_odds", np.minimum(rows["log_odds"], 8)) for rows in (evidence.tuning, evidence.held_out)
+    )
+    tied = replace(evidence, calibration=Calibration.fit(tuning, False, 0.99), tuning=tuning, held_out=rows)
+    metrics = write_results(tmp_path, tied, QUICK, 0)
+    print_summary(metrics, tmp_path)
+    assert metrics["held_out"]["specificity"]["value"] == pytest.approx(0.99, abs=0.005)
+    assert all("tie at the threshold" in text for text in (text_of(tmp_path), capsys.readouterr().out))
 
 
 def test_held_out_labels_move_no_threshold(run, evidence, tmp_path):
@@ -85,6 +96,8 @@ def test_the_first_screen_gives_counts_per_100_000(run, evidence):
     first = text_of(run).partition("Metrics")[0]
     assert f"flags {1e5 * flagged.mean():,.0f}." in first
     assert f"finds {found:,} of them, typically {months:.0f} months ahead, and misses {cases - found:,}." in first
+    people = len(evidence.held_out["subject_id"].filter(flagged).unique())
+    assert people < flagged.sum() and f"{flagged.sum()} flags fell on {people} people" in first
     assert "Simulated data" in first
 
 
@@ -169,6 +182,10 @@ assert not {"torch", "matplotlib", "numpy"} & set(sys.modules)
 
 def test_figures_of_a_rare_cancer_are_not_printed_as_zero():
     assert [number(0.00013, name) for name in ("auprc", "ppv", "prevalence")] == ["0.00013", "0.013%", "0.013%"]
+
+
+def test_a_small_difference_keeps_its_sign():
+    assert [number(value, "auroc", "+") for value in (-0.0001, 0.0001, -1e-17)] == ["-0.000", "+0.000", "+0.000"]
 
 
 @pytest.mark.parametrize("setting", [{"specificity": 99}, {"prevalence": 0}, {"resamples": -1}])
