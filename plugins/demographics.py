@@ -8,7 +8,7 @@ import numpy as np
 
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.streams import View
-from catchfm.evaluation.floor import Floor
+from catchfm.evaluation.floor import DemographicBaseline
 from catchfm.training.plugin import FittedPlugin
 
 
@@ -20,10 +20,10 @@ class Demographics(FittedPlugin):
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
         age, sex, visits, days_since_visit = np.concatenate([_facts(histories) for histories in train.batches()]).T
-        self.features = asdict(Floor.fit(age, sex, visits, days_since_visit, train.labels))
+        self.features = asdict(DemographicBaseline.fit(age, sex, visits, days_since_visit, train.labels))
 
     def log_odds(self, inputs: np.ndarray) -> np.ndarray:
-        return Floor(**self.features).log_odds(*np.asarray(inputs).T)
+        return DemographicBaseline(**self.features).log_odds(*np.asarray(inputs).T)
 
     def save(self, folder: Path) -> None:
         """The coefficients are the features, which every model folder holds."""

@@ -20,7 +20,7 @@ from catchfm.evaluation.intervals import bootstrap, number_patients
 from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.summary import print_comparison
 from catchfm.evaluation.tables import write_csv
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 from catchfm.settings import flat
 
 _KEYS = ["subject_id", "prediction_time", "boolean_value"]
@@ -54,7 +54,7 @@ def compare(runs: list[Path], out: Path) -> None:
         _require_same_cohort(first, run)
 
     labels, patients = labels_of(first.rows), number_patients(first.rows["subject_id"].to_numpy())
-    tally = partial(Tally, specificity=first.metrics["target_specificity"], net_benefit_at=first.risks.threshold)
+    tally = partial(MetricTally, specificity=first.metrics["target_specificity"], net_benefit_at=first.risks.threshold)
     tallies = {name: tally(run.risks.risk, labels, run.risks.threshold, patients) for name, run in named.items()}
     resampled = bootstrap(tallies, first.metrics["resamples"], first.metrics["seed"])
     estimates = {name: result.estimates() for name, result in resampled.items()}

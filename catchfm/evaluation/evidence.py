@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.evaluation.calibration import Calibration, labels_of
-from catchfm.evaluation.floor import Floor, demographics_of
+from catchfm.evaluation.floor import demographics_of
 
 if TYPE_CHECKING:
     from catchfm.cohort.cohort import Cohort
@@ -45,7 +45,7 @@ class Risks:
 
 def floor_risks(fitted_on: pa.Table, tuning: pa.Table, rows: pa.Table, specificity: float) -> Risks:
     """The floor's risks for `rows`, calibrated and given a threshold on `tuning` as a model is."""
-    floor = Floor.fit(*_inputs(fitted_on), labels_of(fitted_on))
+    floor = DemographicBaseline.fit(*_inputs(fitted_on), labels_of(fitted_on))
 
     def scored(table: pa.Table) -> pa.Table:
         log_odds = pa.array(floor.log_odds(*_inputs(table)))

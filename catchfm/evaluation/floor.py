@@ -17,7 +17,7 @@ _DAYS_SINCE_VISIT_KNOTS = np.array([14.0, 60.0, 180.0, 365.0, 730.0])
 
 
 @dataclass(frozen=True)
-class Floor:
+class DemographicBaseline:
     """A ridge logistic regression on sex, splines of age, log visits and log days since a visit, and interactions.
 
     `sex` is 0 (unknown), 1 (female) or 2 (male). `age` and `days_since_visit` are NaN when there is none.

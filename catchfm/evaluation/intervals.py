@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from catchfm.metrics.formulas import Values
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 
 Estimates = dict[str, dict[str, float | None]]
 Key = TypeVar("Key", bound=Hashable)
@@ -22,7 +22,7 @@ _FROM_CASES_FOUND = ("sensitivity", "ppv", "npv", "relative_risk", "number_neede
 class Bootstrap:
     """A tally's metrics, and the same under each resample."""
 
-    def __init__(self, tally: Tally, chunks: list[Values]) -> None:
+    def __init__(self, tally: MetricTally, chunks: list[Values]) -> None:
         self.values, self._proportions = tally.values(), tally.confusion().proportions()
         self._found = self._proportions["sensitivity"][0]
         self.draws = {name: np.concatenate([[], *(chunk[name] for chunk in chunks)]) for name in self.values}
@@ -55,7 +55,7 @@ class Bootstrap:
         return {name: _estimate(value - other.values[name], bounds[name]) for name, value in self.values.items()}
 
 
-def bootstrap(tallies: Mapping[Key, Tally], resamples: int, seed: int) -> dict[Key, Bootstrap]:
+def bootstrap(tallies: Mapping[Key, MetricTally], resamples: int, seed: int) -> dict[Key, Bootstrap]:
     """Resample the patients, the same way for every tally. The tallies must number them alike."""
     patients = max(1, *(tally.size for tally in tallies.values()))
     at_once = int(np.clip(_WEIGHTS_AT_ONCE // patients, 16, 250))

@@ -13,7 +13,7 @@ from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
 from catchfm.evaluation.intervals import bootstrap, finite, number_patients
 from catchfm.evaluation.subgroups import subgroups
 from catchfm.metrics.formulas import confusion_at, screening, threshold_at
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 
 _OPERATING_SPECIFICITIES = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9)
 _DAYS_PER_MONTH = 365.25 / 12
@@ -37,9 +37,13 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
     labels, patients = labels_of(rows), _patients(rows)
     by_year = not evidence.source.get("shifted_dates")
     groups = list(subgroups(rows, patients, model.flagged, config.min_count, by_year=by_year))
-    tally = partial(Tally, specificity=config.specificity, prevalence=config.prevalence, net_benefit_at=model.threshold)
+    tally = partial(
+        MetricTally, specificity=config.specificity, prevalence=config.prevalence, net_benefit_at=model.threshold
+    )
 
-    tallies: dict[str | int, Tally] = {key: tally(r.risk, labels, r.threshold, patients) for key, r in risks.items()}
+    tallies: dict[str | int, MetricTally] = {
+        key: tally(r.risk, labels, r.threshold, patients) for key, r in risks.items()
+    }
     for index, group in enumerate(groups):
         if (inside := group.rows) is not None:
             tallies[index] = tally(model.risk[inside], labels[inside], model.threshold, patients[inside], brief=True)
@@ -73,7 +77,7 @@ def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str
     rows, calibration = evidence.design_held_out, evidence.calibration
     if rows is None:
         return dict.fromkeys(["design_held_out", "design_demographics", "design_counts"])
-    tally = partial(Tally, labels=labels_of(rows), patients=_patients(rows), specificity=config.specificity)
+    tally = partial(MetricTally, labels=labels_of(rows), patients=_patients(rows), specificity=config.specificity)
     floor = floor_risks(evidence.cohort.rows("train"), evidence.cohort.rows("tuning"), rows, config.specificity)
     flagged = calibration.risk(rows) >= calibration.threshold
     tallies = {

@@ -20,7 +20,7 @@ from catchfm.explain.charts import sparsity_charts
 from catchfm.explain.embeddings import Embedder, embedded_batches
 from catchfm.explain.neuron_graph import neuron_graph
 from catchfm.explain.people import ExplainedRun, People
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 from catchfm.progress import progress
 from catchfm.screening import with_log_odds
 
@@ -101,7 +101,7 @@ def _measure(
 ) -> dict[str, float]:
     def sensitivity(log_odds: np.ndarray) -> float:
         risk = run.screener.calibration.risk(with_log_odds(held_out.people.rows, log_odds))
-        tally = Tally(risk, held_out.people.samples.labels, 1.0, specificity=run.screener.specificity, brief=True)
+        tally = MetricTally(risk, held_out.people.samples.labels, 1.0, specificity=run.screener.specificity, brief=True)
         return tally.values()["sensitivity_at_specificity"]
 
     error = coder(torch.from_numpy(held_out.vectors)).numpy() - held_out.vectors

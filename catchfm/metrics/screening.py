@@ -8,7 +8,7 @@ from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
 from catchfm.metrics.formulas import threshold_at
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 
 
 class ScreeningMetrics(Metric):
@@ -57,6 +57,6 @@ class ScreeningMetrics(Metric):
             for state in (self.probabilities, self.labels)
         )
         threshold = threshold_at(risk, labels > 0, self.specificity) if self.threshold is None else self.threshold
-        tally = Tally(risk, labels, threshold, specificity=self.specificity, brief=self.brief)
+        tally = MetricTally(risk, labels, threshold, specificity=self.specificity, brief=self.brief)
         values = tally.weighted(np.where(labels > 0, 1.0, self.control_weight)[:, None])
         return {name: torch.tensor(value[0], dtype=torch.float64, device=self.device) for name, value in values.items()}

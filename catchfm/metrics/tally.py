@@ -12,7 +12,7 @@ _CALIBRATION_BINS = 128
 _PATIENTS_IN_A_SUM = 128  # short sums of risks stay accurate in float32
 
 
-class Tally:
+class MetricTally:
     """One model's predictions, sorted once. `patients` numbers each row's patient from 0; by default rows stand alone.
 
     `flagged` overrides `risk >= threshold`. Net benefit is taken at the risk `net_benefit_at`, by default the

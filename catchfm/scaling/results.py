@@ -11,10 +11,10 @@ from catchfm.errors import UserError
 from catchfm.evaluation.tables import write_csv
 from catchfm.scaling.figure import draw
 from catchfm.scaling.laws import PowerLaw, fit_laws, valleys
-from catchfm.scaling.sweep import Job
+from catchfm.scaling.sweep import SweepJob
 
 
-def write_results(jobs: list[Job], out: Path) -> tuple[PowerLaw, PowerLaw]:
+def write_results(jobs: list[SweepJob], out: Path) -> tuple[PowerLaw, PowerLaw]:
     """Write runs.csv, scaling.png and laws.json from the jobs that have finished."""
     runs = [
         {"flops": job.flops, "weights": job.size.weights, "tokens": job.tokens, "loss": loss, "size": job.size.name}

@@ -33,7 +33,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Job:
+class SweepJob:
     size: Size
     flops: float
     out: Path
@@ -85,10 +85,10 @@ def measure_sizes(file: str, sizes: Sequence[str], overrides: Sequence[str]) -> 
     return sorted(measured, key=lambda size: size.weights)
 
 
-def plan(sizes: list[Size], budgets: Sequence[float], out: Path) -> list[Job]:
+def plan(sizes: list[Size], budgets: Sequence[float], out: Path) -> list[SweepJob]:
     """Every pair in which the budget pays for enough steps."""
     pairs = ((size, flops) for flops in sorted(set(budgets)) for size in sizes if size.steps(flops) >= LEAST_STEPS)
-    return [Job(size, flops, out / f"{flops:.4g}-{storage.digest(size.name)[:6]}") for size, flops in pairs]
+    return [SweepJob(size, flops, out / f"{flops:.4g}-{storage.digest(size.name)[:6]}") for size, flops in pairs]
 
 
 def recommend(sizes: list[Size], best_weights: float, flops: float, corpus_tokens: float | None) -> tuple[Size, float]:

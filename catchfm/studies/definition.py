@@ -20,7 +20,7 @@ _FILTERS = {"age": "[low, high]", "visits": "[low, high]", "sex": "F or M", "pri
 
 
 @dataclass
-class Study:
+class StudyDefinition:
     """docs/studies.md describes each key."""
 
     title: str = "Study"
@@ -74,13 +74,13 @@ class Cell:
         return ", ".join(self.labels.values()) or self.config.model["name"]
 
 
-def load_study(name: str | None, options: dict[str, Any], small: bool) -> Study:
+def load_study(name: str | None, options: dict[str, Any], small: bool) -> StudyDefinition:
     """The file's keys, under those that scale it down, under the command's options."""
     written = recipes.read("study", name) if name else {}
     scale = _small()["study"] if small else {}
     if not (written.get("folds") or options.get("folds")):
         scale.pop("folds", None)
-    study = typed(Study, merge(written, scale))
+    study = typed(StudyDefinition, merge(written, scale))
     vary = dict(study.vary)
     for key, values in options.get("vary", {}).items():
         vary[key] = _chosen(vary[key], values, key) if isinstance(vary.get(key), dict) else values
@@ -88,7 +88,7 @@ def load_study(name: str | None, options: dict[str, Any], small: bool) -> Study:
     return replace(study, **changes)
 
 
-def cells(study: Study, given: dict[str, Any], stand_in: Path) -> list[Cell]:
+def cells(study: StudyDefinition, given: dict[str, Any], stand_in: Path) -> list[Cell]:
     """Later layers win: the config, the study's `set`, the scaling down, the keys given, and what the study varies.
 
     A key that is given and also listed under `vary` takes that one value. `stand_in` is for a small language model.
@@ -109,7 +109,7 @@ def cells(study: Study, given: dict[str, Any], stand_in: Path) -> list[Cell]:
     return found
 
 
-def _cell(study: Study, labels: dict[str, str], settings: dict[str, Any]) -> Cell:
+def _cell(study: StudyDefinition, labels: dict[str, str], settings: dict[str, Any]) -> Cell:
     file, grid, test, only, only_cases = (settings.pop(key, None) for key in _OWN_KEYS)
     grid, test = flat(grid or {}), parse_overrides(test or {})
     for key, values in grid.items():
@@ -160,7 +160,7 @@ def _chosen(levels: dict[str, Any], names: Any, key: str) -> dict[str, Any]:
     return {name: levels[name] for name in names}
 
 
-def _plugin_config(settings: dict[str, Any], study: Study) -> Config:
+def _plugin_config(settings: dict[str, Any], study: StudyDefinition) -> Config:
     """Which model a cell has, and whether it pretrains."""
     chosen = {"model": {key: value for key, value in settings.get("model", {}).items() if key == "name"}}
     chosen["pretrain"] = settings.get("pretrain", {})

@@ -24,7 +24,7 @@ from catchfm.sources.events import MODALITIES
 from catchfm.studies.charts import histogram
 from catchfm.studies.definition import Cell
 from catchfm.studies.measuring import hidden_rows
-from catchfm.studies.output import SUPPRESSED, Output, Row, Table, Text
+from catchfm.studies.output import SUPPRESSED, Output, ResultRow, ResultTable, Text
 
 _AGE_BANDS = (18, 35, 50, 65, 70)  # both papers' edges
 _PER_PATIENT = ("Years of history", "Visits", "Codes")
@@ -36,13 +36,15 @@ class _Sheets:
     """Tables, and the same figures as records."""
 
     min_count: int
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ResultTable] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, title: str, columns: list[str], rows: list[tuple[str, str, list | None]], note: str = "") -> None:
         """A row is its group, its label, and its figures, or None if they are hidden."""
-        texts = [Row(g, label, list(map(_text, row)) if row else [SUPPRESSED] * len(columns)) for g, label, row in rows]
-        self.tables.append(Table(title, ["", *columns], texts, note))
+        texts = [
+            ResultRow(g, label, list(map(_text, row)) if row else [SUPPRESSED] * len(columns)) for g, label, row in rows
+        ]
+        self.tables.append(ResultTable(title, ["", *columns], texts, note))
         self.records += [
             {"table": title, "group": group, "row": label, "column": column, "value": float(value)}
             for group, label, row in rows

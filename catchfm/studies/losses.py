@@ -17,7 +17,7 @@ from catchfm.preparation import prepare
 from catchfm.run_folder import RunFolder
 from catchfm.studies.charts import line_chart
 from catchfm.studies.definition import Cell
-from catchfm.studies.output import Output, Row, Table, Text
+from catchfm.studies.output import Output, ResultRow, ResultTable, Text
 from catchfm.studies.runner import Runner
 from catchfm.studies.wording import FACTS, formatted
 from catchfm.training.gradient import WEIGHTS, Decoder
@@ -34,7 +34,9 @@ def compare_losses(cells: list[Cell], runner: Runner) -> Output:
         if not plan.pretraining:
             raise UserError(f"{cell.name} does not pretrain, so it has no loss to compare.")
         summary, saved = runner.pretrain(plan), SavedModel(RunFolder(Path(plan.pretraining.out)).model)
-        rows.append(Row("", cell.name, [Text(formatted(summary[k], f"pretrain_{k}")) for k in ("tokens", "loss")]))
+        rows.append(
+            ResultRow("", cell.name, [Text(formatted(summary[k], f"pretrain_{k}")) for k in ("tokens", "loss")])
+        )
         points = np.array(saved.card["training"]["curves"]["loss"])
         curves[cell.name] = [part.mean(axis=0) for part in np.array_split(points, min(len(points), _CURVE_POINTS))]
         places[cell.name] = _loss_by_place(plan.pretraining, saved)
@@ -49,7 +51,7 @@ def compare_losses(cells: list[Cell], runner: Runner) -> Output:
         for name, line in lines.items()
         for x, loss in line
     ]
-    return Output([Table("", columns, rows, "The loss is on tuning patients.")], charts, {"study.csv": records})
+    return Output([ResultTable("", columns, rows, "The loss is on tuning patients.")], charts, {"study.csv": records})
 
 
 def _loss_by_place(config: Config, saved: SavedModel) -> list[tuple[int, float]]:

@@ -17,7 +17,7 @@ from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.disclosure import hidden_parts
 from catchfm.evaluation.intervals import Estimates, bootstrap, finite, number_patients
 from catchfm.metrics.formulas import Confusion, Values, threshold_at
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 from catchfm.studies.definition import Cell
 from catchfm.studies.wording import FACTS, QUANTITIES
 
@@ -25,7 +25,7 @@ _FROM_RANKS = ("auroc", "auprc", *FACTS)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FinishedRun:
     config: Config  # of the trained run
     point: dict[str, Any]  # that the grid search chose
     tested: Path
@@ -37,7 +37,7 @@ class Measured:
     """A quantity that is left out of `estimates` and `each` rests on too few patients to be shown."""
 
     cell: Cell
-    outcomes: list[Outcome]
+    runs: list[FinishedRun]
     counts: tuple[int, int] | None  # of cases and of other rows, each counted once
     estimates: Estimates  # value, low, high, and sd between the runs
     each: list[dict[str, float | None]]
@@ -51,10 +51,10 @@ class Measured:
         return replace(self, counts=counts, estimates=kept(self.estimates), each=list(map(kept, self.each)))
 
 
-class _Mean(Tally):
+class _Mean(MetricTally):
     """The mean of several tallies that number their patients alike. Each row is in `repeats` of them."""
 
-    def __init__(self, tallies: list[Tally], repeats: int) -> None:
+    def __init__(self, tallies: list[MetricTally], repeats: int) -> None:
         self._tallies, self._repeats = tallies, repeats
         self.rows, self.size = max(tally.rows for tally in tallies), max(tally.size for tally in tallies)
 
@@ -69,7 +69,7 @@ class _Mean(Tally):
 def tuning_values(cell: Cell, candidates: list[Config], metric: str) -> np.ndarray:
     """Net benefit is at the first candidate's threshold, so that a false alarm costs them all the same."""
     thresholds = [_threshold(cell, config) for config in candidates]
-    tally = partial(Tally, specificity=cell.config.evaluation.specificity, net_benefit_at=thresholds[0])
+    tally = partial(MetricTally, specificity=cell.config.evaluation.specificity, net_benefit_at=thresholds[0])
     values = []
     for config, threshold in zip(candidates, thresholds, strict=True):
         rows = _scores(cell, Path(config.out), "tuning")
@@ -77,23 +77,21 @@ def tuning_values(cell: Cell, candidates: list[Config], metric: str) -> np.ndarr
     return np.array(values)
 
 
-def measure(cell: Cell, outcomes: list[Outcome], seeds: int) -> Measured:
+def measure(cell: Cell, runs: list[FinishedRun], seeds: int) -> Measured:
     settings = cell.config.evaluation
-    tables = [_chosen_rows(cell, _scores(cell, outcome.tested, "held_out")) for outcome in outcomes]
-    thresholds = [_threshold(cell, outcome.config) for outcome in outcomes]
+    tables = [_chosen_rows(cell, _scores(cell, run.tested, "held_out")) for run in runs]
+    thresholds = [_threshold(cell, run.config) for run in runs]
     rows = pa.concat_tables(tables)
     patients, labels = number_patients(rows["subject_id"].to_numpy()), labels_of(rows)
     numbered = np.split(patients, np.cumsum([len(table) for table in tables])[:-1])
     tallies = [
-        Tally(_risk(table), labels_of(table), threshold, own, specificity=settings.specificity)
+        MetricTally(_risk(table), labels_of(table), threshold, own, specificity=settings.specificity)
         for table, threshold, own in zip(tables, thresholds, numbered, strict=True)
     ]
     estimates = bootstrap({0: _Mean(tallies, seeds)}, settings.resamples, cell.config.seed)[0].estimates()
     values = [
-        tally.values()
-        | {name: outcome.facts.get(name.replace("_", "."), np.nan) for name in FACTS}
-        | {"threshold": cut}
-        for tally, outcome, cut in zip(tallies, outcomes, thresholds, strict=True)
+        tally.values() | {name: run.facts.get(name.replace("_", "."), np.nan) for name in FACTS} | {"threshold": cut}
+        for tally, run, cut in zip(tallies, runs, thresholds, strict=True)
     ]
     summary = {}
     for name in QUANTITIES:
@@ -104,7 +102,7 @@ def measure(cell: Cell, outcomes: list[Outcome], seeds: int) -> Measured:
     groups = [labels, ~labels, *(kind & decision for kind in (labels, ~labels) for decision in (flagged, ~flagged))]
     return Measured(
         cell,
-        outcomes,
+        runs,
         counts=(int(labels.sum()) // seeds, int((~labels).sum()) // seeds),
         estimates=summary,
         each=[{name: finite(one[name]) for name in QUANTITIES} for one in values],
@@ -117,7 +115,7 @@ def suppress(results: list[Measured]) -> list[Measured]:
     divisions, shown = defaultdict(list), list(results)
     for line, result in enumerate(results):
         if columns := (*result.cell.only, *result.cell.only_cases):
-            divisions[result.outcomes[0].tested, columns].append(line)
+            divisions[result.runs[0].tested, columns].append(line)
     for lines in divisions.values():
         counts = np.array([results[line].patients for line in lines])
         min_count = results[lines[0]].cell.config.evaluation.min_count

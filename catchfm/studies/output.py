@@ -10,7 +10,7 @@ from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.plotting import Chart
 from catchfm.evaluation.summary import plain_console, plain_table
 from catchfm.evaluation.tables import write_csv
-from catchfm.studies.definition import Study
+from catchfm.studies.definition import StudyDefinition
 
 
 class Text(NamedTuple):
@@ -21,27 +21,27 @@ class Text(NamedTuple):
 SUPPRESSED = Text("suppressed")
 
 
-class Row(NamedTuple):
+class ResultRow(NamedTuple):
     group: str
     label: str
     cells: list[Text]
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultTable:
     title: str
     columns: list[str]  # the first is over the labels
-    rows: list[Row]
+    rows: list[ResultRow]
     note: str = ""
 
 
 @dataclass(frozen=True)
 class Output:
-    tables: list[Table]
+    tables: list[ResultTable]
     charts: list[Chart]
     files: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # each CSV file's records
 
-    def write(self, folder: Path, study: Study, sources: list[dict[str, Any]]) -> None:
+    def write(self, folder: Path, study: StudyDefinition, sources: list[dict[str, Any]]) -> None:
         """`sources` is what each dataset says of itself."""
         for name, records in self.files.items():
             names = dict.fromkeys(key for record in records for key in record)

@@ -17,8 +17,8 @@ from catchfm.errors import UserError
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.fitting import pretrains
 from catchfm.settings import flat, within
-from catchfm.studies.definition import Cell, Study
-from catchfm.studies.measuring import Outcome, tuning_values
+from catchfm.studies.definition import Cell, StudyDefinition
+from catchfm.studies.measuring import FinishedRun, tuning_values
 from catchfm.studies.wording import CHOOSABLE
 from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.gradient import Decoder
@@ -35,7 +35,7 @@ class Plan:
 
 @dataclass
 class Runner:
-    study: Study
+    study: StudyDefinition
     folder: Path
     _finished: dict[str, dict[str, Any]] = field(default_factory=dict)
 
@@ -45,8 +45,8 @@ class Runner:
             for repeat in range(self.study.seeds):
                 yield [self._plan(point, config, fold, repeat) for point, config in cell.candidates]
 
-    def outcomes(self, cell: Cell) -> list[Outcome]:
-        return [self._outcome(cell, self._best(cell, candidates)) for candidates in self.plans(cell)]
+    def runs(self, cell: Cell) -> list[FinishedRun]:
+        return [self._finished_run(cell, self._best(cell, candidates)) for candidates in self.plans(cell)]
 
     def pretrain(self, plan: Plan) -> dict[str, Any]:
         return self._run(plan.pretraining)["pretrain"] if plan.pretraining else {}
@@ -65,13 +65,13 @@ class Runner:
             )
         return candidates[int(np.nanargmax(values))]
 
-    def _outcome(self, cell: Cell, plan: Plan) -> Outcome:
+    def _finished_run(self, cell: Cell, plan: Plan) -> FinishedRun:
         facts = {"pretrain": self.pretrain(plan), "train": self._run(plan.training)["train"]}
         trained = tested = Path(plan.training.out)
         if cell.test:
             tested = trained.with_name(f"{trained.name}-test-{storage.digest(cell.test)[:6]}")
             evaluate(trained, cell.test | {"trainer": _on_one_device(plan.training).trainer}, tested)
-        return Outcome(plan.training, plan.point, tested, flat(facts))
+        return FinishedRun(plan.training, plan.point, tested, flat(facts))
 
     def _run(self, config: Config) -> dict[str, Any]:
         if config.out not in self._finished:

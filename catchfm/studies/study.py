@@ -13,7 +13,7 @@ from catchfm.errors import Stopped, UserError
 from catchfm.evaluation.wording import SIMULATED
 from catchfm.progress import console
 from catchfm.sources.convert import load_events
-from catchfm.studies.definition import Cell, Study, cells, load_study
+from catchfm.studies.definition import Cell, StudyDefinition, cells, load_study
 from catchfm.studies.describing import describe
 from catchfm.studies.losses import compare_losses
 from catchfm.studies.measuring import Measured, measure, suppress
@@ -65,7 +65,7 @@ def run_study(
     return folder
 
 
-def _output(study: Study, lines: list[Cell], runner: Runner) -> Output:
+def _output(study: StudyDefinition, lines: list[Cell], runner: Runner) -> Output:
     if study.kind == "describe":
         return describe(lines)
     if study.kind == "pretraining":
@@ -74,7 +74,7 @@ def _output(study: Study, lines: list[Cell], runner: Runner) -> Output:
     for number, cell in enumerate(lines, start=1):
         console.print(f"{number} of {len(lines)}: {cell.name}")
         try:
-            results.append(measure(cell, runner.outcomes(cell), study.seeds))
+            results.append(measure(cell, runner.runs(cell), study.seeds))
         except Stopped:
             raise
         except UserError as error:
@@ -88,7 +88,7 @@ def _require_one_device(trainer: dict[str, Any]) -> None:
         raise UserError("A study runs on one device. Add --dry-run for commands that do its runs on several.")
 
 
-def _print_runs(study: Study, lines: list[Cell], runner: Runner, folder: Path) -> None:
+def _print_runs(study: StudyDefinition, lines: list[Cell], runner: Runner, folder: Path) -> None:
     """A command for each missing run, in an order that works. A search's candidates are left to the study."""
     groups = [group for cell in lines for group in runner.plans(cell)] if study.kind != "describe" else []
     configs = [plan.pretraining for group in groups for plan in group if plan.pretraining]

@@ -7,13 +7,13 @@ from typing import Any
 
 from catchfm.evaluation.plotting import Chart
 from catchfm.studies.charts import line_chart
-from catchfm.studies.definition import Study
+from catchfm.studies.definition import StudyDefinition
 from catchfm.studies.measuring import Measured
-from catchfm.studies.output import SUPPRESSED, Output, Row, Table, Text
+from catchfm.studies.output import SUPPRESSED, Output, ResultRow, ResultTable, Text
 from catchfm.studies.wording import QUANTITIES, formatted
 
 
-def tabulate(study: Study, results: list[Measured]) -> Output:
+def tabulate(study: StudyDefinition, results: list[Measured]) -> Output:
     """The first of several things that vary divides the table into groups."""
     axes, shown = list(results[0].cell.labels), list(dict.fromkeys([*study.metrics, *study.plot]))
     grouped, rows = len(axes) > 1, []
@@ -21,10 +21,10 @@ def tabulate(study: Study, results: list[Measured]) -> Output:
         labels = list(result.cell.labels.values())
         counts = Text("{:,} / {:,}".format(*result.counts)) if result.counts else SUPPRESSED
         cells = [counts, *(_text(result, name) for name in study.metrics)]
-        rows.append(Row(labels[0] if grouped else "", ", ".join(labels[grouped:]) or result.cell.name, cells))
+        rows.append(ResultRow(labels[0] if grouped else "", ", ".join(labels[grouped:]) or result.cell.name, cells))
     heading = ", ".join(axis.rpartition(".")[2].replace("_", " ") for axis in axes[grouped:]).capitalize()
     columns = [heading or "Model", "Cases / others", *(QUANTITIES[m][0] for m in study.metrics)]
-    tables = [Table("", columns, rows, _method(study, results)), *_choices(study, results)]
+    tables = [ResultTable("", columns, rows, _method(study, results)), *_choices(study, results)]
     charts = [chart for name in study.plot for chart in _charts(results, str(study.against), name)]
     return Output(tables, charts, {"study.csv": _cell_records(results), "runs.csv": _run_records(results, shown)})
 
@@ -37,8 +37,8 @@ def _text(result: Measured, name: str) -> Text:
     return Text(value if estimate["sd"] is None else f"{value} ± {sd.rstrip('%')}", bounds)
 
 
-def _method(study: Study, results: list[Measured]) -> str:
-    settings, runs = results[0].cell.config.evaluation, len(results[0].outcomes)
+def _method(study: StudyDefinition, results: list[Measured]) -> str:
+    settings, runs = results[0].cell.config.evaluation, len(results[0].runs)
     rows = "the case-control design's own rows, with the model's uncalibrated output"
     parts = [f"{study.folds} folds"] * bool(study.folds) + [f"{study.seeds} seeds"] * (study.seeds > 1)
     sentences = [
@@ -50,17 +50,19 @@ def _method(study: Study, results: list[Measured]) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _choices(study: Study, results: list[Measured]) -> list[Table]:
+def _choices(study: StudyDefinition, results: list[Measured]) -> list[ResultTable]:
     rows = []
     for result in (result for result in results if len(result.cell.candidates) > 1):
-        chosen = [outcome.point for outcome in result.outcomes]
+        chosen = [run.point for run in result.runs]
         rows += [
-            Row(result.cell.name, ", ".join(f"{k}={v}" for k, v in point.items()), [Text(str(chosen.count(point)))])
+            ResultRow(
+                result.cell.name, ", ".join(f"{k}={v}" for k, v in point.items()), [Text(str(chosen.count(point)))]
+            )
             for point, _ in result.cell.candidates
             if point in chosen
         ]
     note = f"Each run has the candidate with the best {study.choose_by} on its own tuning patients."
-    return [Table("What the grid search chose", ["Settings", "Runs"], rows, note)] if rows else []
+    return [ResultTable("What the grid search chose", ["Settings", "Runs"], rows, note)] if rows else []
 
 
 def _charts(results: list[Measured], x: str, y: str) -> list[Chart]:
@@ -90,7 +92,7 @@ def _charts(results: list[Measured], x: str, y: str) -> list[Chart]:
 def _cell_records(results: list[Measured]) -> list[dict[str, Any]]:
     return [
         result.cell.labels
-        | {"metric": name, **estimate, "runs": len(result.outcomes)}
+        | {"metric": name, **estimate, "runs": len(result.runs)}
         | dict(zip(("cases", "others"), result.counts or (), strict=False))
         for result in results
         for name, estimate in (result.estimates or {"suppressed": {}}).items()
@@ -100,9 +102,9 @@ def _cell_records(results: list[Measured]) -> list[dict[str, Any]]:
 def _run_records(results: list[Measured], metrics: list[str]) -> list[dict[str, Any]]:
     return [
         result.cell.labels
-        | {"fold": outcome.config.cohort.fold, "run_seed": outcome.config.seed}
+        | {"fold": run.config.cohort.fold, "run_seed": run.config.seed}
         | {name: values.get(name) for name in metrics}
-        | {"chosen": json.dumps(outcome.point) if outcome.point else None, "folder": Path(outcome.tested).name}
+        | {"chosen": json.dumps(run.point) if run.point else None, "folder": Path(run.tested).name}
         for result in results
-        for outcome, values in zip(result.outcomes, result.each, strict=True)
+        for run, values in zip(result.runs, result.each, strict=True)
     ]

@@ -14,7 +14,7 @@ from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.plotting import Chart, chart_of, new_axes, pen_for, styled
 from catchfm.evaluation.tables import write_csv
 from catchfm.evaluation.wording import METRICS, SIMULATED
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 from catchfm.transfer.learners import METHODS
 from catchfm.transfer.shots import ALL, KS
 
@@ -44,7 +44,7 @@ def measure(
 ) -> list[dict[str, Any]]:
     """A row for each method, k, replicate and metric, with an interval from a bootstrap over patients."""
     numbers = number_patients(patients)
-    tallies = {key: Tally(risk, labels, 0.5, numbers, brief=True) for key, risk in risks.items()}
+    tallies = {key: MetricTally(risk, labels, 0.5, numbers, brief=True) for key, risk in risks.items()}
     rows = []
     for (method, k, replicate), result in bootstrap(tallies, resamples, seed).items():
         estimates = result.estimates()

@@ -6,7 +6,7 @@ from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.intervals import bootstrap
 from catchfm.evaluation.results import write_results
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 from tests.evaluation.synthetic import scored_rows, synthetic_evidence
 
 
@@ -14,7 +14,9 @@ def test_1000_resamples_of_every_metric_on_31_000_rows(benchmark):
     rows = scored_rows(31_000, 0, years=1, base=-4.2)  # 4% cases, as in CATCH-FM's test sets
 
     def intervals():
-        return bootstrap({0: Tally(rows["true_risk"].to_numpy(), labels_of(rows), 0.3)}, 1000, seed=0)[0].estimates()
+        return bootstrap({0: MetricTally(rows["true_risk"].to_numpy(), labels_of(rows), 0.3)}, 1000, seed=0)[
+            0
+        ].estimates()
 
     auroc = benchmark.pedantic(intervals, rounds=3)["auroc"]
     assert 0 < auroc["high"] - auroc["low"] < 0.03

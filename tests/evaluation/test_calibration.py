@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 from catchfm.errors import UserError
 from catchfm.evaluation.calibration import Calibration, labels_of
 from catchfm.evaluation.evidence import floor_risks
-from catchfm.evaluation.floor import Floor
-from catchfm.metrics.tally import Tally
+from catchfm.evaluation.floor import DemographicBaseline
+from catchfm.metrics.tally import MetricTally
 from tests.evaluation.synthetic import scored_rows, with_column
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -40,7 +40,7 @@ def test_a_model_trained_on_matched_cases_is_calibrated_on_the_population():
         for rows in (scored_rows(10_000, 3), HELD_OUT)
     )
     risk = Calibration.fit(tuning, True, 0.99).risk(held_out)
-    values, true_risk = Tally(risk, labels_of(held_out), 0.5).values(), held_out["true_risk"].to_numpy()
+    values, true_risk = MetricTally(risk, labels_of(held_out), 0.5).values(), held_out["true_risk"].to_numpy()
     assert 0.8 < values["calibration_slope"] < 1.25
     assert values["observed_to_expected"] == pytest.approx(1, abs=0.2)
     decade = (held_out["age"].to_numpy() // 10).astype(int).clip(max=8) - 2
@@ -101,7 +101,7 @@ def test_the_floor_learns_a_risk_that_peaks_with_age():
     truth[:3000], age[:3000] = -2, np.nan
     labels = random.random(60_000) < expit(truth)
     inputs = age, sex, visits, np.where(visits > 1, random.geometric(0.01, 60_000), np.nan)
-    floor = Floor(**json.loads(json.dumps(asdict(Floor.fit(*inputs, labels)))))
+    floor = DemographicBaseline(**json.loads(json.dumps(asdict(DemographicBaseline.fit(*inputs, labels)))))
     assert roc_auc_score(labels, floor.log_odds(*inputs)) > roc_auc_score(labels, truth) - 0.005
 
 
@@ -115,7 +115,7 @@ def test_the_floor_knows_that_those_who_have_left_are_not_diagnosed():
 
 
 def test_a_floor_that_version_0_1_0_saved_keeps_its_scores():
-    saved = Floor(-3.0, np.linspace(-0.5, 0.9, 14).tolist())
+    saved = DemographicBaseline(-3.0, np.linspace(-0.5, 0.9, 14).tolist())
     log_odds = saved.log_odds(np.array([41.0, 77.5, np.nan]), np.array([1, 2, 0]), [3, 60, 0], [5, 700, np.nan])
     assert log_odds == pytest.approx([-1.544478061, -3.264320178, -3.565024038], abs=1e-8)
 

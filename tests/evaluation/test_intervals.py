@@ -4,13 +4,13 @@ from scipy.stats import binomtest
 
 from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.intervals import bootstrap, number_patients
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 from tests.evaluation.synthetic import scored_rows
 
 
 def tally(rows, threshold=0.2):
     patients = number_patients(rows["subject_id"].to_numpy())
-    return Tally(rows["true_risk"].to_numpy(), labels_of(rows), threshold, patients)
+    return MetricTally(rows["true_risk"].to_numpy(), labels_of(rows), threshold, patients)
 
 
 def estimates(tally, resamples=400):
@@ -34,7 +34,7 @@ def test_copies_of_a_patients_row_add_no_certainty():
 
 def test_a_few_cases_give_wide_intervals_even_when_every_resample_agrees():
     risk, labels = np.linspace(0.01, 0.5, 1000), np.arange(1000) == 900
-    result = estimates(Tally(risk, labels, 0.49))
+    result = estimates(MetricTally(risk, labels, 0.49))
     assert result["sensitivity"]["high"] == pytest.approx(binomtest(0, 1).proportion_ci(method="wilson").high)
     assert result["auroc"]["low"] < 0.5 < result["auroc"]["value"]
     assert result["relative_risk"]["high"] > 1
@@ -45,14 +45,16 @@ def test_differences_are_paired():
     rows = scored_rows(2000, 0, years=1, base=-3)
     risk, labels = rows["true_risk"].to_numpy(), labels_of(rows)
     blurred = risk * np.exp(-np.random.default_rng(0).random(2000))
-    results = bootstrap({"a": Tally(risk, labels, 0.2), "b": Tally(blurred, labels, 0.2)}, 300, seed=0)
+    results = bootstrap({"a": MetricTally(risk, labels, 0.2), "b": MetricTally(blurred, labels, 0.2)}, 300, seed=0)
     alone, difference = results["a"].estimates()["auroc"], results["a"].minus(results["b"])["auroc"]
     assert 0 < difference["high"] - difference["low"] < (alone["high"] - alone["low"]) / 3
 
 
 def test_one_case_found_against_none_is_no_clear_gain():
     risk, labels = np.linspace(0.01, 0.5, 1000), np.arange(1000) % 20 == 19
-    results = bootstrap({"a": Tally(risk, labels, 0.4999), "b": Tally(risk[::-1], labels, 0.495)}, 100, seed=0)
+    results = bootstrap(
+        {"a": MetricTally(risk, labels, 0.4999), "b": MetricTally(risk[::-1], labels, 0.495)}, 100, seed=0
+    )
     difference = results["a"].minus(results["b"])
     assert difference["sensitivity"] == {"value": pytest.approx(1 / 50), "low": None, "high": None}
     assert difference["auroc"]["low"] < 0 < difference["auroc"]["high"]

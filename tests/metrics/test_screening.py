@@ -12,7 +12,7 @@ from torchmetrics.functional import classification as tm
 from catchfm.metrics.formulas import at_prevalence, threshold_at
 from catchfm.metrics.logistic import fit_logistic
 from catchfm.metrics.screening import ScreeningMetrics
-from catchfm.metrics.tally import Tally
+from catchfm.metrics.tally import MetricTally
 
 
 def predictions(rows, seed, decimals=12):
@@ -44,7 +44,7 @@ def test_metrics_equal_scikit_learn(seed, decimals):
         macro = sk.precision_recall_fscore_support(labels, flags, average="macro")
         expected |= {f"macro_{name}{suffix}": macro[i] for i, name in enumerate(["precision", "recall", "f1"])}
         expected[f"accuracy{suffix}"] = sk.accuracy_score(labels, flags)
-    values = Tally(risk, labels, 0.2, specificity=0.95).values()
+    values = MetricTally(risk, labels, 0.2, specificity=0.95).values()
     assert {name: values[name] for name in expected} == pytest.approx(expected, abs=1e-12)
 
 
@@ -52,7 +52,7 @@ def test_metrics_equal_scikit_learn(seed, decimals):
 def test_calibration_line_equals_a_fit_to_every_row(outlier):
     risk, labels = predictions(5000, 0)
     risk[np.argmin(labels)] = outlier
-    log_odds, values = logit(risk), Tally(risk, labels, 0.2).values()
+    log_odds, values = logit(risk), MetricTally(risk, labels, 0.2).values()
     slope = LogisticRegression(C=np.inf, tol=1e-10).fit(log_odds[:, None], labels).coef_[0, 0]
     intercept = brentq(lambda shift: expit(log_odds + shift).sum() - labels.sum(), -5, 5)
     assert (values["calibration_slope"], values["calibration_intercept"]) == pytest.approx((slope, intercept), abs=3e-3)
@@ -70,10 +70,10 @@ def test_ridge_fit_equals_scikit_learn():
 def test_weighting_patients_equals_repeating_their_rows():
     risk, labels = predictions(4000, 1, decimals=1)
     patients, weights = np.arange(4000) // 4, np.random.default_rng(2).poisson(1, (1000, 3))
-    weighted = Tally(risk, labels, 0.2, patients, prevalence=0.01).weighted(weights.astype(float))
+    weighted = MetricTally(risk, labels, 0.2, patients, prevalence=0.01).weighted(weights.astype(float))
     for column in range(3):
         rows = np.repeat(np.arange(4000), weights[patients, column])
-        repeated = Tally(risk[rows], labels[rows], 0.2, prevalence=0.01).values()
+        repeated = MetricTally(risk[rows], labels[rows], 0.2, prevalence=0.01).values()
         for name, value in repeated.items():
             assert weighted[name][column] == pytest.approx(value, abs=2e-3 if "calibration" in name else 1e-10), name
 
@@ -114,28 +114,28 @@ def test_one_class_or_no_rows_is_nan_not_zero(labels):
 
 def test_constant_and_separated_risks_have_no_calibration_slope():
     labels = np.arange(1000) < 38
-    constant = Tally(np.full(1000, 0.1), labels, 0.5).values()
+    constant = MetricTally(np.full(1000, 0.1), labels, 0.5).values()
     assert (constant["auroc"], constant["auprc"], constant["relative_risk_top"]) == pytest.approx((0.5, 0.038, 1))
     assert np.isnan([constant["calibration_slope"], constant["ppv"]]).all()
-    assert np.isnan(Tally(np.where(labels, 0.9, 0.1), labels, 0.5).values()["calibration_slope"])
+    assert np.isnan(MetricTally(np.where(labels, 0.9, 0.1), labels, 0.5).values()["calibration_slope"])
 
 
 def test_relative_risk_in_the_top_thousandth():
     risk, labels = predictions(20_500, 4)
     expected = labels[np.argsort(-risk)[:20]].mean() / labels.mean()
-    assert Tally(risk, labels, 0.5).values()["relative_risk_top"] == pytest.approx(expected)
-    assert np.isnan(Tally(risk[:999], labels[:999], 0.5).values()["relative_risk_top"])
+    assert MetricTally(risk, labels, 0.5).values()["relative_risk_top"] == pytest.approx(expected)
+    assert np.isnan(MetricTally(risk[:999], labels[:999], 0.5).values()["relative_risk_top"])
 
 
 def test_figures_of_the_papers():
     # CATCH-FM, Table 17 and Appendix D.
     labels = np.arange(1201 + 30_382) < 1201
     risk = np.repeat([0.9, 0.1, 0.9, 0.1], [889, 312, 292, 30_090])
-    values = Tally(risk, labels, 0.5).values()
+    values = MetricTally(risk, labels, 0.5).values()
     assert (round(values["ppv"], 3), round(values["relative_risk"], 1)) == (0.753, 19.8)
     assert at_prevalence(0.737, 0.992, labels.mean())["npv_at_prevalence"] == pytest.approx(0.9896, abs=5e-5)
     # LUMIC, Table 2: nobody is flagged.
-    values = Tally(np.full(99_615, 0.1), np.arange(99_615) < 575, 0.5).values()
+    values = MetricTally(np.full(99_615, 0.1), np.arange(99_615) < 575, 0.5).values()
     assert [round(values[f"macro_{name}_at_half"], 4) for name in ("precision", "recall", "f1")] == [
         0.4971,
         0.5,
