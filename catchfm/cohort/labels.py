@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
+from catchfm.sources.ids import canonical_ids, require_exact
 
 _COLUMNS = ["subject_id", "prediction_time", "boolean_value"]
 
@@ -48,18 +49,32 @@ def _column(file: Path, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
     if values.null_count:
         raise UserError(f"{file} has no {name} in {values.null_count:,} rows: fill them or drop those rows.")
     numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    valid = True
     if name == "subject_id":
-        wanted, valid = pa.int64() if numeric else pa.string(), True
+        wanted = pa.int64() if numeric else pa.string()
+        values = _subject_ids(values, f"Column subject_id of {file}")
     elif name == "prediction_time":
-        wanted, valid = pa.timestamp("us"), not numeric
+        wanted = pa.timestamp("us")
+        valid = not numeric
         if pa.types.is_timestamp(values.type):
             # Events keep their local time as written, and so do labels.
             values = pc.floor_temporal(pc.local_timestamp(values), unit="microsecond")
     else:
-        wanted, valid = pa.bool_(), not numeric or set(pc.unique(values).to_pylist()) <= {0, 1}
+        wanted = pa.bool_()
+        valid = not numeric or set(pc.unique(values).to_pylist()) <= {0, 1}
     try:
         if valid:
             return values.cast(wanted)
     except pa.ArrowException:
         pass
     raise UserError(f"{file} has values in {name} that are not of the type {wanted}: write it in the MEDS schema.")
+
+
+def _subject_ids(values: pa.ChunkedArray, where: str) -> pa.ChunkedArray:
+    """Spelt as the records' IDs are."""
+    require_exact(values, where)
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if values.type not in (pa.string(), pa.large_string()):
+        return values
+    return pa.chunked_array([canonical_ids(pc.utf8_trim_whitespace(values).combine_chunks(), where)])

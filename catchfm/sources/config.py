@@ -19,11 +19,13 @@ class DataConfig:
     accept: list[str] = field(default_factory=list)  # feeds and facts that may start, stop or be missing
 
     # Left empty, these come from the source's recipe.
-    columns: dict[str, str] = field(default_factory=dict)  # the recipe's name for a column: the files' name for it
+    columns: dict[str, Any] = field(default_factory=dict)  # the recipe's name: the files' name, several, or null
+    ignore_columns: list[str] = field(default_factory=list)  # the files' columns that are left unread on purpose
     date_format: str | None = None  # as for strptime; needed only where the dates themselves leave it open
     encoding: str | None = None
     system: str | None = None  # of the codes in a table that name none, such as ICD9CM
     sexes: dict[Any, str] = field(default_factory=dict)  # where sex is a number: {1: M, 2: F}
+    statuses: dict[Any, str] = field(default_factory=dict)  # the files' word for a status: {V: suspected}
     shifted_dates: bool | None = None  # each patient's dates are moved by an amount of their own
     outcomes_from: str | None = None  # a diagnosis before this date is history, never a new case
 

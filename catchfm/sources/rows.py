@@ -58,11 +58,14 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
 
 def whole_patients(stream: Iterable[Rows]) -> Iterator[Rows]:
     """Cut a stream in which each patient's rows are together into batches that divide no patient."""
-    held, count = list[Rows](), 0
+    held: list[Rows] = []
+    count = 0
     for rows in filter(len, stream):
         if count + len(rows) >= BATCH_ROWS and (last := run_starts(rows.subject)[-1]):
             yield Rows.joined([*held, rows[:last]])
-            held, count, rows = [], 0, rows[last:]
+            rows = rows[last:]
+            held = []
+            count = 0
         held.append(rows)
         count += len(rows)
     if held:
@@ -76,7 +79,8 @@ def by_patient(stream: Iterable[Rows], scratch: Path, codes: list[str]) -> Itera
     sorted by patient, time and the text in `codes`, so that the order in which they came leaves no trace.
     """
     with TemporaryFile(dir=scratch) as spill:
-        runs, size = [], 0
+        runs = []  # for each run, the row of the file at which each of its buckets starts
+        size = 0
         for rows in _at_least(2 * BATCH_ROWS, stream):
             mixed = rows.subject.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
             bucket = (mixed >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
@@ -109,12 +113,14 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _at_least(size: int, stream: Iterable[Rows]) -> Iterator[Rows]:
-    held, count = list[Rows](), 0
+    held: list[Rows] = []
+    count = 0
     for rows in filter(len, stream):
         held.append(rows)
         count += len(rows)
         if count >= size:
             yield Rows.joined(held)
-            held, count = [], 0
+            held = []
+            count = 0
     if held:
         yield Rows.joined(held)

@@ -6,9 +6,10 @@ from pathlib import Path
 from catchfm.data.vocabulary import LEAVE_OUT, Vocabulary
 from catchfm.errors import UserError
 from catchfm.sources.codes import spell
-from catchfm.sources.tables.block import places
-from catchfm.sources.tables.delimited import find_header, read_delimited
+from catchfm.sources.tables.columns import places
+from catchfm.sources.tables.delimited import read_delimited
 from catchfm.sources.tables.files import File
+from catchfm.sources.tables.header import find_header
 from catchfm.sources.tables.recipe import Table
 from catchfm.sources.tables.staging import as_text
 

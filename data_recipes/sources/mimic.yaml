@@ -24,6 +24,7 @@ tables:
   diagnoses_icd:
     files: (^|/)diagnoses_icd[./]
     text: [hadm_id, icd_version]
+    ids: [icd_version]
     key: [hadm_id]
     parent: admissions
     codes:
@@ -32,6 +33,7 @@ tables:
   procedures_icd:
     files: (^|/)procedures_icd[./]
     text: [hadm_id, icd_version]
+    ids: [icd_version]
     key: [hadm_id]
     parent: admissions
     codes:
@@ -40,6 +42,7 @@ tables:
   prescriptions:
     files: (^|/)prescriptions[./]
     text: [subject_id, drug, ndc]
+    ids: [ndc]
     dates: [starttime]
     subject_id: subject_id
     time: starttime

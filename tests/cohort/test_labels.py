@@ -83,3 +83,9 @@ def test_the_cache_follows_the_labels_content_and_not_their_place_or_time(clinic
 
     assert cohort("a", [True, False]).rows_file == cohort("b", [True, False]).rows_file
     assert cohort("a", [False, True]).rows("held_out")["boolean_value"].to_pylist() == [False, True]
+
+
+def test_an_id_is_spelt_as_in_the_records(clinic, tmp_path):
+    assert {key[0] for key in clinic.rows(labels=write(tmp_path / "labels.parquet", ["7.0", "007"]))} == {"7", "007"}
+    with pytest.raises(UserError, match="lost digits"):
+        clinic.cohort(labels=write(tmp_path / "labels.parquet", [2.0**60]))

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.errors import UserError
+from catchfm.sources.placeholders import LONG_AGO
 from catchfm.sources.rows import DAY, NO_TIME
 
 BAD = NO_TIME + 1
@@ -33,7 +34,10 @@ _PLAIN = (
 _PARTIAL = (rf"{_Y}(?:\.0)?", rf"{_Y}[-/]{_M}", rf"{_Y}(?P<month>\d\d)")
 _DAY_FIRST, _MONTH_FIRST = rf"{_D}{_GAP}{_M}{_GAP}{_Y}", rf"{_M}{_GAP}{_D}{_GAP}{_Y}"
 _PLACEHOLDER = r"^(0+|9{8}|0000-00-00.*|9999[-/]?12[-/]?31.*)$"
-_YEARS = 1800, 2999
+_YEARS = 1600, 2999
+# Outside those years, these are the first and last days that databases can hold. Any other is a mistake.
+_FIRST_DAYS = np.array(["0001-01-01", "0100-01-01", "1000-01-01"], "datetime64[D]")
+_LAST_DAYS = np.array(["3000-01-01", "3000-12-31", "4000-01-01", "4000-12-31", "4712-12-31"], "datetime64[D]")
 
 
 class DateReader:
@@ -59,7 +63,8 @@ class DateReader:
             return None
         text = pa.concat_arrays([new[name] for name in numeric]).unique().drop_null()
         day_first, month_first = (_parse(text, [pattern], False) for pattern in (_DAY_FIRST, _MONTH_FIRST))
-        only_day, only_month = (month_first == BAD) & (day_first != BAD), (day_first == BAD) & (month_first != BAD)
+        only_day = (month_first == BAD) & (day_first != BAD)
+        only_month = (day_first == BAD) & (month_first != BAD)
         if only_day.any() == only_month.any():
             return numeric[0]
         self._patterns |= {name: [_DAY_FIRST if only_day.any() else _MONTH_FIRST] for name in numeric}
@@ -78,9 +83,15 @@ def from_typed(values: pa.Array) -> np.ndarray:
     """The same for a column of dates or timestamps."""
     values = pc.local_timestamp(values) if getattr(values.type, "tz", None) else values
     micros = values.cast(pa.timestamp("us"), safe=False).view(pa.int64()).fill_null(NO_TIME).to_numpy()
-    year = micros.astype("datetime64[us]").astype("datetime64[Y]").astype(np.int64) + 1970
-    absent = (micros == NO_TIME) | (year == 9999)
-    return np.where(absent, NO_TIME, np.where((year < _YEARS[0]) | (year > _YEARS[1]), BAD, micros))
+    return _in_range(micros)
+
+
+def _in_range(micros: np.ndarray) -> np.ndarray:
+    days = micros.astype("datetime64[us]").astype("datetime64[D]")
+    year = days.astype("datetime64[Y]").astype(np.int64) + 1970
+    absent = (micros == NO_TIME) | (year == 9999) | np.isin(days, _LAST_DAYS)
+    outside = (year < _YEARS[0]) | (year > _YEARS[1])
+    return np.select([absent, np.isin(days, _FIRST_DAYS), outside], [NO_TIME, LONG_AGO, BAD], micros)
 
 
 def _pattern(date_format: str) -> str:
@@ -104,7 +115,8 @@ def _parse(text: pa.Array, patterns: list[str], partial: bool) -> np.ndarray:
         parts = pc.extract_regex(text.take(left), f"(?i)^{pattern}{_CLOCK}$")
         matched = parts.is_valid().to_numpy(zero_copy_only=False)
         if matched.any():
-            micros[left[matched]], left = _assemble(parts.drop_null(), partial), left[~matched]
+            micros[left[matched]] = _assemble(parts.drop_null(), partial)
+            left = left[~matched]
     return micros
 
 
@@ -117,18 +129,20 @@ def _assemble(parts: pa.StructArray, partial: bool) -> np.ndarray:
     year, month, day, hour, minute, second = map(number, ("year", "month", "day", "hour", "minute", "second"))
     if "minguo" in text:
         year = number("minguo") + 1911
-    if "short" in text:
-        # POSIX's rule would have someone born in 1950 born in 2050.
-        year = number("short") + np.where(number("short") < 69, 2000, 1900) if not partial else year * 0
+    if "short" in text and partial:
+        year = np.zeros(len(parts))  # no date, since the rule below would have someone born in 1950 born in 2050
+    elif "short" in text:
+        year = number("short") + np.where(number("short") < 69, 2000, 1900)
     if "name" in text:
         month = pc.index_in(text["name"], _MONTHS).fill_null(-2).to_numpy() + 1
     if partial:
-        month, day = np.where(month == 0, 1, month), np.maximum(day, 1)
+        month = np.where(month == 0, 1, month)
+        day = np.maximum(day, 1)
     half = pc.binary_join_element_wise(text["before"], text["after"], "").to_numpy(zero_copy_only=False)
     hour = np.where(half == "", hour, hour % 12 + 12 * ((half == "pm") | (half == "下午")))
     first = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     days = first.astype("datetime64[D]") + (day - 1).astype(np.int64)
     valid = (days.astype("datetime64[M]") == first) & (month >= 1) & (month <= 12) & (hour < 24) & (minute < 60)
-    valid &= (second < 60) & (year >= _YEARS[0]) & (year <= _YEARS[1])
+    valid &= (second < 60) & (year > 0)
     clock = np.minimum(np.rint((hour * 3600 + minute * 60 + second) * 1e6).astype(np.int64), DAY - 1)
-    return np.where(valid, days.astype(np.int64) * DAY + clock, BAD)
+    return np.where(valid, _in_range(days.astype(np.int64) * DAY + clock), BAD)

@@ -1,10 +1,7 @@
 """CSV with any usual separator, and with or without lines above its header."""
 
-import codecs
-import csv
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,41 +9,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.block import BLOCK_BYTES, Block, checked_places, places
+from catchfm.sources.tables.block import BLOCK_BYTES, Block
+from catchfm.sources.tables.columns import checked_places
 from catchfm.sources.tables.files import File
+from catchfm.sources.tables.header import Header
 from catchfm.sources.tables.recipe import Table
 
-_SEPARATORS = ",;\t|"
-_TITLE_LINES = 50
-
-
-@dataclass(frozen=True)
-class Header:
-    line: int
-    separator: str
-    names: list[str]
-
-
-def find_header(file: File, table: Table, encoding: str) -> Header | None:
-    """The first of the opening lines that names the most of the table's columns."""
-    with file.open() as stream:
-        start = stream.read(1 << 16)
-    try:
-        lines = re.split(r"\r\n|\r|\n", codecs.decode(start, encoding, errors="replace").removeprefix("\ufeff"))
-    except LookupError:
-        raise UserError(f"data.encoding={encoding} is not an encoding: try utf-8, utf-16, cp950 or cp1252.") from None
-    headers = [
-        Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines[:_TITLE_LINES], 1)
-        for separator in _SEPARATORS
-        if separator in line
-    ]
-    best = max(headers, key=lambda header: len(places(header.names, table)), default=None)
-    return best if best and places(best.names, table) else None
+_MOST_FIELDS_MATCHED = 200  # a regular expression cannot count thousands
 
 
 def read_delimited(file: File, table: Table, header: Header, encoding: str) -> Iterator[Block]:
     where = checked_places(header.names, table, file)
+    headers = {column: header.names[place] for column, place in where.items()}
+    literal_quotes = table.unquoted_tabs and header.separator == "\t"
+    line = max(header.line, 1)
     blank: list[int] = []
     ragged: list[pyarrow.csv.InvalidRow] = []
 
@@ -63,21 +39,20 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
     options = {
         "read_options": pyarrow.csv.ReadOptions(
             column_names=names,
-            skip_rows=header.line - 1,
+            skip_rows=line - 1,
             encoding=encoding,
             block_size=BLOCK_BYTES // 4,
             use_threads=False,
         ),
         "parse_options": pyarrow.csv.ParseOptions(
             delimiter=header.separator,
-            quote_char=False if table.unquoted_tabs and header.separator == "\t" else '"',
+            quote_char=False if literal_quotes else '"',
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=irregular,
         ),
         "convert_options": pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
     }
-    line = header.line
     with file.open() as stream:
         try:
             for batch in pyarrow.csv.open_csv(stream, **options):
@@ -87,7 +62,9 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
                     continue
                 _refuse_swallowed_rows(batch, lines, header, file)
                 columns = {column: batch[names[place]] for column, place in where.items()}
-                yield _without_headers(Block(columns, lines), header, where)
+                if literal_quotes:
+                    columns = {column: _unwrapped(values) for column, values in columns.items()}
+                yield _without_headers(Block(columns, lines, headers=headers), header)
                 line = lines[-1] + 1
         except (pa.ArrowInvalid, UnicodeError) as error:
             if ragged:
@@ -107,7 +84,10 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
 def _refuse_swallowed_rows(batch: pa.RecordBatch, lines: np.ndarray, header: Header, file: File) -> None:
     """A quote that is not closed makes one value of the rows that follow it."""
     field = rf"[^\n{header.separator}]*"
-    row = rf"\n(?:{field}[{header.separator}]){{{len(header.names) - 1}}}{field}(?:\n|$)"
+    separators = len(header.names) - 1
+    row = rf"\n(?:{field}[{header.separator}]){{{min(separators, _MOST_FIELDS_MATCHED)}}}"
+    if separators <= _MOST_FIELDS_MATCHED:
+        row += rf"{field}(?:\n|$)"
     for values in batch.columns:
         if b"\n" in values.buffers()[2].to_pybytes():
             # Notes may hold line breaks too, but not a line with every field and a year in it.
@@ -117,13 +97,21 @@ def _refuse_swallowed_rows(batch: pa.RecordBatch, lines: np.ndarray, header: Hea
                 raise UserError(f"A quote on line {line:,} of {file} is not closed: correct that line.")
 
 
-def _without_headers(block: Block, header: Header, where: dict[str, int]) -> Block:
+def _unwrapped(values: pa.Array) -> pa.Array:
+    """Where a quote is an ordinary character, a pair around a whole value was still put there on saving."""
+    wrapped = pc.and_(pc.starts_with(values, '"'), pc.ends_with(values, '"'))
+    if not wrapped.true_count:
+        return values
+    return pc.if_else(wrapped, pc.replace_substring(pc.utf8_slice_codeunits(values, 1, -1), '""', '"'), values)
+
+
+def _without_headers(block: Block, header: Header) -> Block:
     """Files that were joined end to end repeat their header."""
-    column, place = next(iter(where.items()))
-    name = header.names[place]
-    repeats = pc.is_in(block.columns[column], pa.array([name, f"\ufeff{name}"])).to_numpy(zero_copy_only=False)
-    keep = ~repeats & (block.lines != header.line)
+    column, name = next(iter(block.headers.items()))
+    named = pc.is_in(block.columns[column], pa.array([name, f"\ufeff{name}"])).to_numpy(zero_copy_only=False)
+    is_header = block.lines == header.line
+    keep = ~(named | is_header)
     if keep.all():
         return block
     columns = {column: values.filter(keep) for column, values in block.columns.items()}
-    return Block(columns, block.lines[keep], int((repeats & (block.lines != header.line)).sum()))
+    return replace(block, columns=columns, lines=block.lines[keep], skipped=int((named & ~is_header).sum()))

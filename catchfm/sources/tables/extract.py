@@ -15,6 +15,7 @@ from catchfm.sources.rows import Rows
 from catchfm.sources.tables import queries
 from catchfm.sources.tables.block import BLOCK_ROWS
 from catchfm.sources.tables.recipe import Recipe
+from catchfm.sources.tables.statuses import qualified
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -23,11 +24,14 @@ def table_events(db: Connection, name: str, recipe: Recipe, dataset: Dataset) ->
     table = recipe.tables[name]
     yield from _records(db, name, recipe, dataset)
     for role, number in (("birth", BORN), ("death", DIED)):
-        for batch in batches(db, queries.facts(name, role)) if getattr(table, role) else ():
-            yield Rows.of(batch["_subject_id"], batch["fact"], np.full(len(batch), number, np.int32), batch["votes"])
-    for batch in batches(db, queries.facts(name, "sex")) if table.sex else ():
-        sexes = dataset.codebook.encode(_sexes(batch["fact"], name, recipe))
-        yield Rows.of(batch["_subject_id"], pa.nulls(len(batch)), sexes, batch["votes"])
+        if getattr(table, role):
+            for batch in batches(db, queries.facts(name, role)):
+                codes = np.full(len(batch), number, np.int32)
+                yield Rows.of(batch["_subject_id"], batch["fact"], codes, batch["votes"])
+    if table.sex:
+        for batch in batches(db, queries.facts(name, "sex")):
+            sexes = dataset.codebook.encode(_sexes(batch["fact"], name, recipe))
+            yield Rows.of(batch["_subject_id"], pa.nulls(len(batch)), sexes, batch["votes"])
     if table.covered_from:
         yield from _coverage(db, name, dataset)
 
@@ -37,12 +41,17 @@ def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
 
 
 def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
-    table, rows, values = recipe.tables[name], dataset.account[f"{name} rows"], Tally()
-    columns, reasons = queries.code_columns(table), list(queries.reasons(table))
+    table = recipe.tables[name]
+    columns = queries.code_columns(table)
+    reasons = list(queries.reasons(table))
+    rows = dataset.account[f"{name} rows"]
+    values = Tally()
     number = dataset.feeds.add_table(name) if columns else 0
     if len(columns) > 1:
         dataset.account[f"{name} codes"] = values
-    wanted = ["_dropped", *(["_subject_id", "_time"] if columns else []), *(column for column, *_ in columns)]
+    wanted = ["_dropped"]
+    if columns:
+        wanted += ["_subject_id", "_time", "_status", *(column for column, *_ in columns)]
     for batch in batches(db, f"SELECT {', '.join(wanted)} FROM {queries.name(name + ' rows')}"):
         dropped = batch["_dropped"].to_numpy()
         kept, *lost = np.bincount(dropped, minlength=len(reasons) + 1).tolist()
@@ -51,14 +60,17 @@ def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Ite
         for column, codes, _ in columns:
             present = batch[column].is_valid().to_numpy(zero_copy_only=False)
             wanted_here = present & (dropped == 0)
-            read, usable = int(present.sum()), int(wanted_here.sum())
+            read = int(present.sum())
+            usable = int(wanted_here.sum())
             values.read += read
             values.dropped["in a dropped row"] += read - usable
             if codes.drop:
                 values.dropped[codes.drop] += usable
             elif usable:
                 values.kept += usable
-                subject, time, code = batch.select(["_subject_id", "_time", column]).filter(wanted_here).columns
+                coded = batch.select(["_subject_id", "_time", "_status", column]).filter(wanted_here)
+                subject, time, status, code = coded.columns
+                code = qualified(code, status, recipe.statuses)
                 yield Rows.of(subject, time, dataset.codebook.encode(code, codes.modality), table=number)
 
 
@@ -74,7 +86,8 @@ def _sexes(written: pa.Array, name: str, recipe: Recipe) -> pa.Array:
 def _coverage(db: Connection, name: str, dataset: Dataset) -> Iterator[Rows]:
     tally = dataset.account[f"{name} periods"] = Tally()
     for batch in batches(db, queries.periods(name)):
-        listed, backwards = pc.sum(batch["listed"], min_count=0).as_py(), batch["backwards"].true_count
+        listed = pc.sum(batch["listed"], min_count=0).as_py()
+        backwards = batch["backwards"].true_count
         tally.read += listed
         tally.kept += len(batch) - backwards
         tally.dropped.update({"listed again": listed - len(batch), "ending before they start": backwards})

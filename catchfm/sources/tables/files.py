@@ -6,9 +6,10 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -25,6 +26,7 @@ _NOT_DATA = re.compile(r"(^|/)(\.|__MACOSX|(readme|licen[cs]e|changelog|sha\d+su
 class File:
     path: Path
     member: str | None = None  # of a zip archive
+    partitions: dict[str, str] = field(default_factory=dict, compare=False)  # from folders such as system=ICD9CM
 
     def __str__(self) -> str:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
@@ -65,10 +67,16 @@ def find_files(root: Path, paths: list[Path], tables: dict[str, Table]) -> tuple
         elif file.name.suffix in _UNREADABLE:
             raise UserError(f"{file} is in a format that catchfm does not read: unpack it, or save it as CSV.")
         else:
-            found[max(ends, key=ends.__getitem__)].append(file)
+            found[max(ends, key=ends.__getitem__)].append(replace(file, partitions=_partitions(below)))
     for files in found.values():
         _refuse_copies(files)
     return found, unused
+
+
+def _partitions(path: str) -> dict[str, str]:
+    """Hive and Spark keep a column's value in a folder's name, and leave it out of the files below."""
+    pairs = re.findall(r"([^/=]+)=([^/]*)/", path)
+    return {unquote(name): unquote(value.replace("__HIVE_DEFAULT_PARTITION__", "")) for name, value in pairs}
 
 
 def _unpacked(path: Path) -> list[File]:
@@ -82,15 +90,15 @@ def _unpacked(path: Path) -> list[File]:
 
 
 def _refuse_copies(files: list[File]) -> None:
-    """An archive left beside what was unpacked from it would count every row twice."""
+    """An archive left beside what was unpacked from it may be an older copy, or a cut one."""
     loose = defaultdict(list)
     for file in files:
         if file.member is None:
             loose[file.path.parent / file.name].append(file)
     for file in files:
         places = [file.path.parent, file.path.with_suffix("")] if file.member else [file.path.parent]
-        for copy in (other for place in places for other in loose[place / file.name] if other != file):
-            raise UserError(f"{file} and {copy} look like two copies of one file: move one out of data.path.")
+        if copies := [other for place in places for other in loose[place / file.name] if other != file]:
+            raise UserError(f"{file} and {copies[0]} look like two copies of one file: move one out of data.path.")
 
 
 @contextmanager

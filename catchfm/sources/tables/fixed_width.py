@@ -15,14 +15,17 @@ Layouts = dict[int, dict[str, list]]
 
 
 def read_fixed_width(file: File, layouts: Layouts) -> Iterator[Block]:
-    line, length = 1, 0
+    line = 1
+    length = 0
     for text in _whole_lines(file):
         ends = np.flatnonzero(text == ord("\n"))
         starts = np.append(0, ends[:-1] + 1)
         lengths = ends - starts - (text[ends - 1] == ord("\r"))
         filled = np.flatnonzero(lengths > 0)
-        lines, line = line + filled, line + len(ends)
-        starts, lengths, skipped = starts[filled], lengths[filled], len(ends) - len(filled)
+        lines = line + filled
+        line += len(ends)
+        skipped = len(ends) - len(filled)
+        starts, lengths = starts[filled], lengths[filled]
         if not len(filled):
             yield Block({}, lines, skipped)
             continue

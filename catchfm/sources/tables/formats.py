@@ -1,6 +1,7 @@
 """Chooses a file's reader, and reads the formats that keep their own types: Parquet and SAS."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -8,14 +9,34 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.block import BLOCK_ROWS, Block, checked_places
-from catchfm.sources.tables.delimited import find_header, read_delimited
+from catchfm.sources.tables.block import BLOCK_ROWS, Block
+from catchfm.sources.tables.columns import checked_places
+from catchfm.sources.tables.delimited import read_delimited
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.fixed_width import Layouts, read_fixed_width
+from catchfm.sources.tables.header import find_header, infer_header, opening_lines
 from catchfm.sources.tables.recipe import Table
 
 
 def read_blocks(file: File, table: Table, encoding: str, layouts: Layouts | None = None) -> Iterator[Block]:
+    """The file's rows, with the columns that the names of its folders give."""
+    folders = list(file.partitions)
+    optional = replace(table, optional=table.columns, lookalikes={}, lists_all_codes=False)
+    given = {column: folders[place] for column, place in checked_places(folders, optional, file).items()}
+    rest = replace(
+        table,
+        optional=[*table.optional, *given],
+        lookalikes={column: pattern for column, pattern in table.lookalikes.items() if column not in given},
+    )
+    for block in _read_format(file, rest, encoding, layouts):
+        constants = {
+            column: pa.repeat(pa.scalar(file.partitions[name], pa.string()), len(block.lines))
+            for column, name in given.items()
+        }
+        yield replace(block, columns=constants | block.columns, headers=given | block.headers)
+
+
+def _read_format(file: File, table: Table, encoding: str, layouts: Layouts | None) -> Iterator[Block]:
     suffix = file.name.suffix
     if suffix in (".parquet", ".pq", ".sas7bdat"):
         if file.member or file.compression:
@@ -25,7 +46,11 @@ def read_blocks(file: File, table: Table, encoding: str, layouts: Layouts | None
         return read_delimited(file, table, header, encoding)
     if layouts and suffix not in (".csv", ".tsv"):
         return read_fixed_width(file, layouts)
-    needed = ", ".join([column for column in table.columns if column not in table.optional][:6])
+    if table.orders:
+        if not any(line.strip() for line in opening_lines(file, encoding)):
+            return iter(())  # the dump of an empty table
+        return read_delimited(file, table, infer_header(file, table, encoding), encoding)
+    needed = ", ".join(table.required_columns[:6])
     raise UserError(
         f"{file} has no header with the columns {needed}: add one, give their names in data.columns, "
         f"or set data.encoding if the file is not {encoding}."
@@ -35,10 +60,12 @@ def read_blocks(file: File, table: Table, encoding: str, layouts: Layouts | None
 def _read_parquet(file: File, table: Table) -> Iterator[Block]:
     try:
         with pq.ParquetFile(file.path, pre_buffer=False) as parquet:
-            names, row = parquet.schema_arrow.names, 1
-            where = checked_places(names, table, file)
-            for batch in parquet.iter_batches(BLOCK_ROWS, columns=list({names[place] for place in where.values()})):
-                yield Block({name: batch[names[place]] for name, place in where.items()}, row + np.arange(len(batch)))
+            names = parquet.schema_arrow.names
+            headers = {column: names[place] for column, place in checked_places(names, table, file).items()}
+            row = 1
+            for batch in parquet.iter_batches(BLOCK_ROWS, columns=list(set(headers.values()))):
+                columns = {column: batch[name] for column, name in headers.items()}
+                yield Block(columns, row + np.arange(len(batch)), headers=headers)
                 row += len(batch)
     except (pa.ArrowException, OSError):
         raise UserError(f"{file} is cut short, damaged or not Parquet: copy it again.") from None
@@ -49,15 +76,15 @@ def _read_sas(file: File, table: Table) -> Iterator[Block]:
 
     try:
         names = pyreadstat.read_sas7bdat(file.path, metadataonly=True, output_format="dict")[1].column_names
-        where = checked_places(names, table, file)
-        wanted = [names[place] for place in where.values()]
+        headers = {column: names[place] for column, place in checked_places(names, table, file).items()}
+        wanted = list(set(headers.values()))
         for offset in count(0, BLOCK_ROWS):
             values, _ = pyreadstat.read_sas7bdat(
                 file.path, usecols=wanted, row_offset=offset, row_limit=BLOCK_ROWS, output_format="dict"
             )
-            columns = {name: pa.array(values[names[place]], from_pandas=True) for name, place in where.items()}
+            columns = {column: pa.array(values[name], from_pandas=True) for column, name in headers.items()}
             rows = len(values[wanted[0]])
-            yield Block(columns, offset + 1 + np.arange(rows))
+            yield Block(columns, offset + 1 + np.arange(rows), headers=headers)
             if rows < BLOCK_ROWS:
                 return
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):

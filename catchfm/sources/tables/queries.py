@@ -9,9 +9,10 @@ SUBJECT_ID = """
     CREATE MACRO _numbered(id) AS
     if(try_cast(id AS BIGINT)::VARCHAR = id, try_cast(id AS BIGINT), (md5_number_lower(id) >> 1)::BIGINT)
 """
-_ROLES = {"sex": "VARCHAR", "split": "VARCHAR"} | dict.fromkeys(
-    ("birth", "death", "covered_from", "covered_to"), "TIMESTAMP"
-)
+_ROLES = {
+    **dict.fromkeys(("status", "sex", "split"), "VARCHAR"),
+    **dict.fromkeys(("birth", "death", "covered_from", "covered_to"), "TIMESTAMP"),
+}
 
 
 def name(text: str) -> str:
@@ -47,8 +48,10 @@ def reasons(table: Table) -> dict[str, str]:
 
 def rows_view(table_name: str, recipe: Recipe) -> str:
     """Each staged row with what the recipe makes of it, and `_dropped`: 0, or the number of its reason."""
-    table, own = recipe.tables[table_name], name(table_name)
-    defined = {f"${word}": f"({text})" for word, text in recipe.define.items()}
+    table = recipe.tables[table_name]
+    defined = {"$inferred_cover": f"({'NULL' if recipe.inferred_cover is None else recipe.inferred_cover})::BOOLEAN"}
+    for word, text in recipe.define.items():
+        defined[f"${word}"] = f"({_filled(text, defined)})"
     time = _column_or_sql(table.time, table) or ("_parent._time" if table.parent else "NULL")
     time = f"({_filled(time, defined)})::TIMESTAMP"
 
@@ -79,7 +82,7 @@ def rows_view(table_name: str, recipe: Recipe) -> str:
         CREATE VIEW {name(table_name + " rows")} AS
         WITH made AS (
             SELECT own.*, {", ".join(f"{text} AS {column}" for column, text in made.items())}
-            FROM {own} AS own {" ".join(joined)}
+            FROM {name(table_name)} AS own {" ".join(joined)}
         )
         SELECT *, (CASE WHEN false THEN 0 {dropped} ELSE 0 END)::UTINYINT AS _dropped FROM made
     """

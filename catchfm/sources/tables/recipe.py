@@ -11,6 +11,9 @@ from catchfm import recipes
 from catchfm.errors import UserError, require_one_of, unknown
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import MODALITIES
+from catchfm.sources.tables.statuses import MEANINGS
+
+_MOST_COLUMNS = 10_000
 
 
 @dataclass
@@ -40,7 +43,14 @@ class Table:
     partial_dates: list[str] = field(default_factory=list)  # a year or a month stands for its first day
     optional: list[str] = field(default_factory=list)
     aliases: dict[str, list[str]] = field(default_factory=dict)
-    renamed: dict[str, str] = field(default_factory=dict)  # filled from the recipe's `columns`
+    ids: list[str] = field(default_factory=list)  # whole numbers, besides the columns of subject_id, key and lookups
+    patterns: dict[str, list[str]] = field(default_factory=dict)  # further names, without spaces; the first wins
+    lookalikes: dict[str, str] = field(default_factory=dict)  # names that are refused while that column is missing
+    lists_all_codes: bool = False  # refuse a dx3 that holds codes when only dx1 and dx2 are listed
+    orders: list[str] = field(default_factory=list)  # of the columns of a file with no header
+    shapes: dict[str, str] = field(default_factory=dict)  # names in those orders: the values that suit them
+    renamed: dict[str, str | None] = field(default_factory=dict)  # filled from the recipe's `columns`
+    ignored: list[str] = field(default_factory=list)  # filled from its `ignore_columns`
     from_name: dict[str, str] = field(default_factory=dict)  # a regular expression's group in the file's name
 
     # From here on the values are SQL on those columns, of which the simplest is a column's name.
@@ -52,6 +62,7 @@ class Table:
     time: str | None = None
     static_facts: bool = False  # rows may have no time
     codes: list[Codes] = field(default_factory=list)
+    status: str | None = None  # whether the codes are suspected, ruled out, past or a relative's
     birth: str | None = None
     death: str | None = None
     sex: str | None = None
@@ -61,12 +72,34 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        coded = [name for codes in self.codes for name in codes.columns]
-        return list(dict.fromkeys([*self.text, *self.dates, *self.partial_dates, *coded]))
+        return list(dict.fromkeys([*self.text, *self.dates, *self.partial_dates, *self.code_columns]))
+
+    @property
+    def code_columns(self) -> list[str]:
+        return [name for codes in self.codes for name in codes.columns]
+
+    @property
+    def required_columns(self) -> list[str]:
+        return [column for column in self.columns if column not in self.optional]
+
+    @property
+    def id_columns(self) -> set[str]:
+        joined_by = [part for lookup in self.lookups.values() for part in lookup.by]
+        return (self.columns_in(self.subject_id, *self.key, *joined_by) & set(self.text)) | set(self.ids)
+
+    def columns_in(self, *expressions: str | None) -> set[str]:
+        """The columns that any of these SQL expressions mentions."""
+        sql = " ".join(filter(None, expressions))
+        return {column for column in self.columns if re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", sql)}
 
     def names(self, column: str) -> list[str]:
         """What a file may call the column. The user's name is the only one, so that a slip never reads another."""
-        return [self.renamed[column]] if column in self.renamed else [column, *self.aliases.get(column, ())]
+        if column in self.renamed:
+            name = self.renamed[column]
+            return [] if name is None else [name]
+        # A column that lists its own name among its patterns gives way to those before it.
+        own = [] if column in self.patterns.get(column, []) else [column]
+        return [*own, *self.aliases.get(column, ())]
 
     @property
     def has_patients(self) -> bool:
@@ -80,7 +113,10 @@ class Recipe:
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
     distinct: bool = True  # keep a code once for each patient and time
-    columns: dict[str, str] = field(default_factory=dict)
+    inferred_cover: bool | None = None
+    columns: dict[str, Any] = field(default_factory=dict)
+    ignore_columns: list[str] = field(default_factory=list)
+    statuses: dict[str, str] = field(default_factory=dict)
     date_format: str | None = None
     encoding: str = "utf-8"
     system: str | None = None
@@ -93,26 +129,49 @@ class Recipe:
 
 def load_recipe(data: DataConfig) -> Recipe:
     """The source's recipe, under the settings of the config."""
-    own = ("columns", "date_format", "encoding", "system", "sexes")
-    recipe = _typed(data.source, {name: getattr(data, name) for name in own if getattr(data, name)})
-    if data.distinct is not None:
-        recipe.distinct = data.distinct
+    own = "columns", "ignore_columns", "date_format", "encoding", "system", "sexes", "statuses"
+    settings = {name: getattr(data, name) for name in own if getattr(data, name)}
+    switches = {name: getattr(data, name) for name in ("distinct", "inferred_cover") if getattr(data, name) is not None}
+    recipe = _typed(data.source, settings | switches)
     for name, table in recipe.tables.items():
-        for names in (table.text, table.dates, table.partial_dates, table.optional, *(c.columns for c in table.codes)):
-            names[:] = [each for name in names for each in _expanded(name)]
+        lists = table.text, table.dates, table.partial_dates, table.optional, table.ids
+        for names in (*lists, *(codes.columns for codes in table.codes)):
+            names[:] = _expanded(names)
+        table.ignored = _expanded(recipe.ignore_columns)
         _check(data.source, name, table, recipe)
     if not any(table.codes for table in recipe.tables.values()):
         raise UserError(
             f"The recipe {data.source} has no table with codes: add one, or start it with 'extends: table'."
         )
+    for meaning in recipe.statuses.values():
+        if meaning not in MEANINGS:
+            raise unknown("meaning in data.statuses", meaning, MEANINGS)
     known = {column.lower(): column for table in recipe.tables.values() for column in table.columns}
     for name, written in recipe.columns.items():
         if name.lower() not in known:
             raise unknown("column", name, known)
         for table in recipe.tables.values():
-            table.renamed[known[name.lower()]] = written
-            table.optional = [column for column in table.optional if column != known[name.lower()]]
+            if known[name.lower()] in table.columns:
+                _rename(table, known[name.lower()], written)
     return recipe
+
+
+def _rename(table: Table, column: str, written: Any) -> None:
+    """Give a column the user's name for it. None turns it off, and a column of codes may have several."""
+    if written is None:
+        if column not in table.optional:
+            raise UserError(f"data.columns.{column} cannot be null, since that column is needed: give its name.")
+        table.renamed[column] = None
+        return
+    names = _expanded([str(name) for name in written] if isinstance(written, list) else [str(written)])
+    if not names or (len(names) > 1 and column not in table.code_columns):
+        raise UserError(f"data.columns.{column} must name one column, or several if they hold codes.")
+    further = [f"{column}[{number}]" for number in range(2, len(names) + 1)]
+    for codes in table.codes:
+        if column in codes.columns:
+            codes.columns += further
+    table.renamed |= dict(zip([column, *further], names, strict=True))
+    table.optional = [other for other in table.optional if other != column]
 
 
 def _typed(source: str, settings: dict[str, Any]) -> Recipe:
@@ -122,8 +181,9 @@ def _typed(source: str, settings: dict[str, Any]) -> Recipe:
             raise unknown("source to extend", str(base), recipes.shipped("source"))
         layers.insert(0, recipes.read("source", str(base)))
     for layer in layers:
-        if isinstance(layer.get("sexes"), dict):
-            layer["sexes"] = {str(written): sex for written, sex in layer["sexes"].items()}
+        for key in ("sexes", "statuses"):
+            if isinstance(layer.get(key), dict):
+                layer[key] = {str(written): meaning for written, meaning in layer[key].items()}
     # OmegaConf would take most of a second to copy NHIRD's positions.
     layouts = {name: layout for layer in layers for name, layout in layer.pop("layouts", {}).items()}
     try:
@@ -136,15 +196,23 @@ def _typed(source: str, settings: dict[str, Any]) -> Recipe:
     return recipe
 
 
-def _expanded(name: str) -> list[str]:
-    if match := re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", name):
-        return [f"{match[1]}{number}{match[4]}" for number in range(int(match[2]), int(match[3]) + 1)]
-    return [name]
+def _expanded(names: list[str]) -> list[str]:
+    expanded = []
+    for name in names:
+        if not (match := re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", name)):
+            expanded.append(name)
+        elif int(match[3]) - int(match[2]) >= _MOST_COLUMNS:
+            raise UserError(f"{name} stands for more than {_MOST_COLUMNS:,} columns: shorten the range.")
+        else:
+            expanded += [f"{match[1]}{number}{match[4]}" for number in range(int(match[2]), int(match[3]) + 1)]
+    return expanded
 
 
 def _check(source: str, name: str, table: Table, recipe: Recipe) -> None:
     where = f"Table {name} of the recipe {source}"
-    for pattern in (table.files, *table.from_name.values()):
+    of_names = [pattern for patterns in table.patterns.values() for pattern in patterns]
+    of_names += [*table.lookalikes.values(), *table.shapes, *table.shapes.values()]
+    for pattern in (table.files, *table.from_name.values(), *of_names):
         try:
             re.compile(pattern)
         except re.error as error:

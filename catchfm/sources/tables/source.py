@@ -10,7 +10,6 @@ from threading import Event
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm.database import connect
@@ -32,8 +31,10 @@ _READER_GB = 0.4
 
 def read_tables(data: DataConfig, root: Path, paths: list[Path], dataset: Dataset) -> None:
     recipe = load_recipe(data)
-    dataset.simulated, dataset.shifted_dates = recipe.simulated, recipe.shifted_dates
-    dataset.outcomes_from, dataset.distinct = recipe.outcomes_from, recipe.distinct
+    dataset.simulated = recipe.simulated
+    dataset.shifted_dates = recipe.shifted_dates
+    dataset.outcomes_from = recipe.outcomes_from
+    dataset.distinct = recipe.distinct
     files = _files(root, paths, recipe, dataset)
     with TemporaryDirectory(dir=dataset.folder, prefix=".staged-") as temporary:
         scratch = Path(temporary)
@@ -114,10 +115,6 @@ def _stage(
 def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Dataset) -> None:
     query = queries.source_ids([name for name in present if recipe.tables[name].subject_id])
     ids = dataset.source_ids = db.sql(query).to_arrow_table()
-    if rounded := pc.sum(pc.match_substring_regex(ids["source_id"], r"^\d([.,]\d+)?[eE]\+\d+$")).as_py():
-        raise UserError(
-            f"{rounded:,} patient ID(s) were rounded to the form 1.2E+11: export that column again as text."
-        )
     if len(ids["subject_id"].unique()) < len(ids):
         raise UserError("Two patient IDs map to the same integer: replace the IDs with integers of your own.")
     if names := [name for name in present if recipe.tables[name].split]:

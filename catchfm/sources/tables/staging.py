@@ -14,15 +14,21 @@ import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
+from catchfm.sources.ids import canonical_ids, require_exact
+from catchfm.sources.placeholders import is_placeholder
 from catchfm.sources.rows import NO_TIME
 from catchfm.sources.tables.block import Block
+from catchfm.sources.tables.columns import UNLISTED, plain
 from catchfm.sources.tables.dates import BAD, DateReader, from_typed
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks
+from catchfm.sources.tables.header import NOTHING
 from catchfm.sources.tables.recipe import Recipe, Table
+from catchfm.sources.tables.statuses import require_understood
 
 _PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
-_EMPTY = pa.array(["", ".", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "NaT", "<NA>"])
+_EMPTY = pa.array(NOTHING)
+_DIAGNOSIS = r"(?i)(^|[^a-z\d])([a-z]\d\d|\d{3})"
 
 
 def staged_schema(table: Table) -> pa.Schema:
@@ -35,10 +41,15 @@ def stage(
     file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path, stop: Event
 ) -> tuple[Tally, Counter[str]]:
     """Returns the rows read and dropped so far, and for each column the values that were no dates."""
-    table, tally = recipe.tables[name], Tally()
-    schema, dates = staged_schema(table), DateReader(recipe.date_format)
+    table = recipe.tables[name]
+    schema = staged_schema(table)
+    dates = DateReader(recipe.date_format)
+    # A birth may truly be before 1900, and cover that started on a placeholder is still cover.
+    may_be_unknown = set(table.dates) - table.columns_in(table.birth, table.covered_from)
     constants = {column: _from_name(file, column, pattern) for column, pattern in table.from_name.items()}
-    bad, first_bad = Counter[str](), dict[str, int]()
+    tally = Tally()
+    bad = Counter[str]()
+    first_bad: dict[str, int] = {}
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
     with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
         for block in takewhile(lambda _: not stop.is_set(), blocks):
@@ -47,6 +58,7 @@ def stage(
             if not len(block.lines):
                 continue
             columns = _tidied(block, table, file)
+            _check_status(block, columns, table, recipe, file)
             empty = np.logical_and.reduce([v.is_null().to_numpy(zero_copy_only=False) for v in columns.values()])
             undated = np.zeros(len(empty), bool)
             for column, micros in _dates(block, columns, table, dates, file).items():
@@ -54,7 +66,10 @@ def stage(
                     bad[column] += int(wrong.sum())
                     first_bad.setdefault(column, block.lines[wrong.argmax()])
                     undated |= wrong & (column in table.dates)
-                columns[column] = pa.array(micros, pa.timestamp("us"), mask=wrong | (micros == NO_TIME))
+                unknown = wrong | (micros == NO_TIME)
+                if column in may_be_unknown:
+                    unknown |= is_placeholder(micros)
+                columns[column] = pa.array(micros, pa.timestamp("us"), mask=unknown)
             columns |= {column: pa.repeat(value, len(empty)) for column, value in constants.items()}
             rows = pa.table([columns.get(f.name, pa.nulls(len(empty), f.type)) for f in schema], schema=schema)
             tally.dropped.update({"empty or a header": int(empty.sum()), "with a bad date": int(undated.sum())})
@@ -80,21 +95,41 @@ def as_text(values: pa.Array) -> pa.Array:
 
 
 def _tidied(block: Block, table: Table, file: File) -> dict[str, pa.Array]:
+    """The table's columns as text, or as dates if they are typed so, with one spelling for each ID."""
     dated = {*table.dates, *table.partial_dates}
-    coded = {column for codes in table.codes for column in codes.columns}
+    ids = table.id_columns
     columns = {}
     for column, values in block.columns.items():
         kind = values.type
-        if column in coded and (pa.types.is_integer(kind) or pa.types.is_floating(kind)) and values.drop_null():
+        where = f"Column {block.headers.get(column, column)} of {file}"
+        is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        if column in table.code_columns and is_number and values.drop_null():
             raise UserError(
-                f"Column {column} of {file} holds codes as numbers, which makes 01570 and 1570 one code: "
-                "export it again as text."
+                f"{where} holds codes as numbers, which makes 01570 and 1570 one code: export it again as text."
             )
         try:
-            columns[column] = values if column in dated and pa.types.is_temporal(kind) else as_text(values)
+            tidy = values if column in dated and pa.types.is_temporal(kind) else as_text(values)
         except pa.ArrowException:
-            raise UserError(f"Column {column} of {file} is {kind}: export it again as text.") from None
+            raise UserError(f"{where} is {kind}: export it again as text.") from None
+        if column in ids:
+            require_exact(values, where)
+            tidy = canonical_ids(tidy, where)
+        if column.startswith(UNLISTED) and pc.match_substring_regex(tidy, _DIAGNOSIS).true_count:
+            raise UserError(
+                f"{where} holds further codes, and cases among them would be lost: list every such column, as in "
+                f"data.columns.{table.code_columns[0]}=[dx1,dx2], or name it in data.ignore_columns."
+            )
+        columns[column] = tidy
     return {column: values for column, values in columns.items() if column in table.columns}
+
+
+def _check_status(block: Block, columns: dict[str, pa.Array], table: Table, recipe: Recipe, file: File) -> None:
+    """A column that nobody named, and that is only called `status`, may as well be that of a claim or a visit."""
+    if table.status is None or table.status not in columns:
+        return
+    header = block.headers.get(table.status, table.status)
+    if table.status not in table.optional or plain(header) != "status":
+        require_understood(columns[table.status], recipe.statuses, f"Column {header} of {file}", table.status)
 
 
 def _dates(
