@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.evaluation.calibration import Calibration, labels_of
-from catchfm.evaluation.floor import demographics_of
+from catchfm.evaluation.floor import DemographicBaseline, demographics_of
 
 if TYPE_CHECKING:
     from catchfm.cohort.cohort import Cohort
