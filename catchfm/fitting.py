@@ -1,6 +1,6 @@
 """A run's two phases on prepared data, from fresh weights or an earlier run's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
 from pathlib import Path
@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from catchfm import storage
 from catchfm.config import Config
 from catchfm.data.fitted_on import FittedOn
+from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
 from catchfm.preparation import Prepared
-from catchfm.progress import FIRST_RANK
+from catchfm.ranks import FIRST_RANK
 from catchfm.run_folder import RunFolder
 from catchfm.training import phases
 from catchfm.training.gradient import Decoder
@@ -47,7 +48,9 @@ def labelled_share(rows: pa.Table, fraction: float, seed: int) -> pa.Table:
     patients, patient = np.unique(rows["subject_id"].to_numpy(), return_inverse=True)
     is_case = np.bincount(patient, rows["boolean_value"].to_numpy()) > 0
     order = np.random.default_rng(seed).permutation(len(patients))
-    kept = [group[: ceil(fraction * len(group))] for group in (order[is_case[order]], order[~is_case[order]])]
+    cases = order[is_case[order]]
+    others = order[~is_case[order]]
+    kept = [group[: ceil(fraction * len(group))] for group in (cases, others)]
     return rows.filter(np.isin(patient, np.concatenate(kept)))
 
 
@@ -84,17 +87,20 @@ def check_model(config: Config) -> None:
                 raise UserError(f"The weights of pretrain.start_from need model.{key}={needed}.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fitting:
     config: Config
     data: Prepared
     folder: RunFolder
+    # A model that stores its training data is never written, so only this can evaluate it.
+    _unsaved_model: Plugin | None = field(default=None, init=False, repr=False)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         if earlier := earlier_vocabulary(self.config):
             return earlier
-        known = start.vocabulary if (start := _start(self.config)) else Vocabulary.empty()
+        start = _start(self.config)
+        known = start.vocabulary if start else Vocabulary.empty()
         # A code that comes only after all that the model learns from must count as unknown.
         until = self.data.end if pretrains(self.config) else pc.max(self.data.rows("train")["last_day"]).as_py()
         patients = self.data.index_rows(*self._vocabulary_splits)
@@ -106,40 +112,37 @@ class Fitting:
         tested = self.data.patients("tuning", "held_out")
         return self._inherited.among(tested, self.data.shards) if self._inherited else pa.array([], pa.int64())
 
-    def run(self) -> dict[str, Any]:
-        """Fit what is not yet fitted, and return what metrics.json says of it."""
-        config, data, folder, start = self.config, self.data, self.folder, _start(self.config)
+    def run(self, model: Plugin | None = None) -> dict[str, Any]:
+        """Fit what is not yet fitted, and return what metrics.json says of it.
+
+        A caller that wants the trained model in memory passes one from `new_model`.
+        """
+        start = _start(self.config)
+        # What would refuse training must do so before any time goes into pretraining.
+        labelled = self._labelled_samples() if self.data.cohort else None
+        if FIRST_RANK:
+            self.fitted_on().save(self.folder.fitted_on)
+
         summary: dict[str, Any] = {"resumed_from_step": 0, "left_out_as_fitted_on": len(self.seen)}
-        if data.cohort:
-            labelled = labelled_share(data.rows("train"), config.train.label_fraction, config.seed)
-            samples = data.samples(labelled, self.vocabulary)
-            tuning = data.samples(without(data.rows("tuning"), self.seen), self.vocabulary)
-            if start:
-                samples.require_known_codes()
-                require_unseen_cases(data, {"tuning": self.seen, "held_out": self.seen})
-        if FIRST_RANK:
-            self.fitted_on().save(folder.fitted_on)
-        if pretrains(config):
-            job = self._job("pretrain", start, folder.pretrained if data.cohort else folder.model)
+        if pretrains(self.config):
+            job = self._job("pretrain", start, self.folder.pretrained if labelled else self.folder.model)
             summary["resumed_from_step"] += job.steps_done
-            records, unseen = (
-                data.records(split, self.vocabulary) for split in (config.cohort.pretrain_split, "tuning")
-            )
-            model = self._new_model()
-            start = phases.pretrain(model, records, unseen, config.pretrain, job)
-            summary["pretrain"] = _pretraining_summary(start, config.pretrain.batch_size * model.record_view().context)
-        if data.cohort:
-            job = self._job("train", start, folder.model)
+            summary["pretrain"] = self._pretrain(job)
+            start = SavedModel(job.result)
+        if labelled:
+            job = self._job("train", start, self.folder.model)
             summary["resumed_from_step"] += job.steps_done
-            record = phases.train(self._new_model(), samples, tuning, config.train, job).card["training"]
-            summary["train"] = {"steps": record["step"], "best_step": record["best_step"], "seconds": record["seconds"]}
-            summary["train"] |= {"rows": len(samples), "cases": int(samples.labels.sum())} | _speed(record, "samples")
+            summary["train"] = self._train(model or self.new_model(), *labelled, job)
         if FIRST_RANK:
-            storage.remove(folder.checkpoints)
+            storage.remove(self.folder.checkpoints)
         return summary
 
+    def new_model(self) -> Plugin:
+        return new_model(self.config, self.vocabulary)
+
     def fitted_model(self) -> Plugin:
-        return SavedModel(self.folder.model).load()
+        """After `run`. It is loaded from its folder, as `score` would load it, unless it could not be saved."""
+        return self._unsaved_model or SavedModel(self.folder.model).load()
 
     @property
     def model_folders(self) -> dict[str, Path]:
@@ -154,33 +157,72 @@ class Fitting:
             record += FittedOn.of(self.data.patients("tuning"), shards, pretraining=False)
         return record + self._inherited if self._inherited else record
 
-    def _new_model(self) -> Any:
-        return new_model(self.config, self.vocabulary)
+    def _labelled_samples(self) -> tuple[Samples, Samples]:
+        """Those of train and of tuning."""
+        rows = labelled_share(self.data.rows("train"), self.config.train.label_fraction, self.config.seed)
+        train = self.data.samples(rows, self.vocabulary)
+        tuning = self.data.samples(without(self.data.rows("tuning"), self.seen), self.vocabulary)
+        if self.config.pretrain.start_from:
+            train.require_known_codes()
+            require_unseen_cases(self.data, {"tuning": self.seen, "held_out": self.seen})
+        return train, tuning
+
+    def _pretrain(self, job: phases.PhaseJob) -> dict[str, Any]:
+        model = self.new_model()
+        assert isinstance(model, Decoder)
+        records = self.data.records(self.config.cohort.pretrain_split, self.vocabulary)
+        tuning = self.data.records("tuning", self.vocabulary)
+        saved = phases.pretrain(model, records, tuning, self.config.pretrain, job)
+        state = saved.card["training"]
+        _, last_loss = state["curves"]["tuning_loss"][-1]
+        return {
+            "loss": last_loss,
+            "vocabulary_size": len(saved.vocabulary),
+            "steps": state["step"],
+            "tokens": state["step"] * self.config.pretrain.batch_size * model.record_view().context,
+            "seconds": state["seconds"],
+            **_speed(state, "tokens"),
+        }
+
+    def _train(self, model: Plugin, train: Samples, tuning: Samples, job: phases.PhaseJob) -> dict[str, Any]:
+        state = phases.train(model, train, tuning, self.config.train, job).card["training"]
+        if model.stores_training_data:
+            self._unsaved_model = model
+        return {
+            "steps": state["step"],
+            "best_step": state["best_step"],
+            "seconds": state["seconds"],
+            "rows": len(train),
+            "cases": int(train.labels.sum()),
+            **_speed(state, "samples"),
+        }
 
     @cached_property
     def _inherited(self) -> FittedOn | None:
-        if not (start := _start(self.config)):
+        start = _start(self.config)
+        if start is None:
             return None
         run = RunFolder(start.path.parent)
         everyone = FittedOn.load(run.fitted_on)
-        return (everyone.in_pretraining() if start.path == run.pretrained else everyone).inherited()
+        if start.path == run.pretrained:
+            return everyone.in_pretraining().inherited()
+        return everyone.inherited()
 
     @property
     def _vocabulary_splits(self) -> tuple[str, ...]:
         """Weights that pretrain on patients set aside owe nothing to the others, so any fold may start from them."""
         return (self.config.cohort.pretrain_split,) if pretrains(self.config) else ("pretrain", "train")
 
-    def _job(self, phase: str, start: SavedModel | None, result: Path) -> phases.Job:
-        config, folder = self.config, self.folder
-        return phases.Job(
-            config.model["name"],
-            config.seed,
-            config.trainer,
-            start,
-            folder.checkpoints / phase,
-            folder.path / "logs" / phase,
-            result,
-            config.evaluation.specificity,
+    def _job(self, phase: str, start: SavedModel | None, result: Path) -> phases.PhaseJob:
+        return phases.PhaseJob(
+            plugin=self.config.model["name"],
+            seed=self.config.seed,
+            trainer=self.config.trainer,
+            start_from=start,
+            checkpoints=self.folder.checkpoints / phase,
+            logs=self.folder.path / "logs" / phase,
+            result=result,
+            specificity=self.config.evaluation.specificity,
         )
 
 
@@ -191,20 +233,11 @@ def _start(config: Config) -> SavedModel | None:
     return SavedModel(RunFolder(Path(config.pretrain.start_from).expanduser()).earliest_model)
 
 
-def _pretraining_summary(model: SavedModel, tokens_per_step: int) -> dict[str, Any]:
-    record = model.card["training"]
-    return {
-        "loss": record["curves"]["tuning_loss"][-1][1],
-        "vocabulary_size": len(model.vocabulary),
-        "steps": record["step"],
-        "tokens": record["step"] * tokens_per_step,
-        "seconds": record["seconds"],
-        **_speed(record, "tokens"),
-    }
-
-
-def _speed(record: dict[str, Any], unit: str) -> dict[str, Any]:
+def _speed(state: dict[str, Any], unit: str) -> dict[str, Any]:
     """Of the steps after the warm-up, without validation and checkpoints."""
-    seconds, at_peak = record["timed_seconds"], record.get("seconds_at_peak")
-    speed = {f"{unit}_per_second": record["timed_targets"] / seconds if seconds else None}
-    return speed | ({"mfu": at_peak / seconds} if at_peak else {}) | {"execution": record.get("execution", {})}
+    seconds = state["timed_seconds"]
+    speed = {f"{unit}_per_second": state["timed_targets"] / seconds if seconds else None}
+    if state.get("seconds_at_peak"):
+        speed["mfu"] = state["seconds_at_peak"] / seconds
+    speed["execution"] = state.get("execution", {})
+    return speed

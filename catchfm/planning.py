@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import ceil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +20,11 @@ from catchfm.preparation import Prepared, prepare
 from catchfm.run_folder import RunFolder
 from catchfm.training.config import PhaseConfig
 from catchfm.training.footprint import Footprint
-from catchfm.training.gradient import Decoder, GradientPlugin, Phase, count_weights
+from catchfm.training.gradient import Decoder, GradientPlugin, count_weights
 from catchfm.training.hardware import USABLE_SHARE, Devices
 from catchfm.training.phases import budget_note
 from catchfm.training.plugin import Plugin
+from catchfm.training.steps import Phase
 from catchfm.training.trainer import make_trainer
 
 NHIRD_CODES = 185_138
@@ -36,26 +38,31 @@ def sized_model(config: Config, codes: int) -> Plugin:
 
 def require_fit(config: Config, codes: int = 1) -> None:
     """Refuse a decoder that needs more memory than a device has. Before the data is read, `codes` is a lower bound."""
-    if not isinstance(model := sized_model(config, codes), Decoder):
+    model = sized_model(config, codes)
+    if not isinstance(model, Decoder):
         return
     devices = Devices.of(make_trainer(model, config.trainer))
-    if (needed := _least_bytes(config, codes, devices)) <= (available := devices.memory_bytes):
+    needed = _min_bytes(config, codes, devices)
+    available = devices.memory_bytes
+    if needed <= available:
         return
 
     # A size is named only if it leaves room for the tensors' overheads and, until it is known, for a large vocabulary.
     def fits(other: Config) -> bool:
-        return _least_bytes(other, codes if codes > 1 else NHIRD_CODES, devices) < USABLE_SHARE * available
+        return _min_bytes(other, codes if codes > 1 else NHIRD_CODES, devices) < USABLE_SHARE * available
 
     sizes = {name: size for name, size in _shipped_configs(config.model["name"]).items() if fits(size)}
-    advice = ["more devices"]
-    if sizes:
-        advice.insert(0, f"--config {max(sizes, key=lambda name: _weights(sizes[name], codes))}")
-    lean = {
-        name: replace(getattr(config, name), micro_batch_size=1, activation_checkpointing=True)
-        for name in ("pretrain", "train")
+    leanest = {
+        phase: replace(getattr(config, phase), micro_batch_size=1, activation_checkpointing=True)
+        for phase in ("pretrain", "train")
     }
-    if fits(replace(config, **lean)):
-        advice.insert(0, "micro_batch_size=1 and activation_checkpointing=true in pretrain and train")
+    advice = []
+    if fits(replace(config, **leanest)):
+        advice.append("micro_batch_size=1 and activation_checkpointing=true in pretrain and train")
+    if sizes:
+        largest = max(sizes, key=lambda name: _weights(sizes[name], codes))
+        advice.append(f"--config {largest}")
+    advice.append("more devices")
     raise UserError(
         f"This model needs at least {needed / 1e9:,.1f} GB on each device, and there is {available / 1e9:,.1f} GB. "
         f"Use {', or '.join(advice)}."
@@ -76,11 +83,13 @@ def print_plan(config: Config) -> None:
     data = prepare(config, earlier_vocabulary(config))
     model = new_model(config, Fitting(config, data, RunFolder(Path(config.out))).vocabulary)
     rows = _data_rows(config, data, model)
-    columns, notes = {"This data": dict(rows)}, []
+    columns = {"This data": dict(rows)}
+    notes = []
     if isinstance(model, Decoder):
         items = BlockStream(data.records(config.cohort.pretrain_split, model.vocabulary), model.record_view(), 0)
         sizes = {"This data": len(model.vocabulary)}
-        sizes |= {"With NHIRD's vocabulary": NHIRD_CODES} if data.events.info["simulated"] else {}
+        if data.events.info["simulated"]:
+            sizes["With NHIRD's vocabulary"] = NHIRD_CODES
         columns = {name: rows | _decoder_rows(config, codes, items.items_per_epoch) for name, codes in sizes.items()}
         if pretrains(config) and (note := budget_note(model, config.pretrain, items.items_per_epoch)):
             notes.append(note)
@@ -96,43 +105,49 @@ def _data_rows(config: Config, data: Prepared, model: Plugin) -> dict[str, str]:
         samples = data.samples(data.rows("train"), model.vocabulary)
         rows |= {"Training rows": f"{len(samples):,}", "Training cases": f"{samples.labels.sum():,}"}
         if isinstance(model, GradientPlugin):
-            epoch = len(samples.thinned(config.train.negatives_per_case, np.random.default_rng(0)))
+            epoch = len(samples.downsample_negatives(config.train.negatives_per_case, np.random.default_rng(0)))
             rows["Training steps, at most"] = f"{model.steps(config.train, epoch):,}"
-            model.features = model.select_features(samples)
+            model.fit_features(samples)
             with torch.device("meta"):
                 rows["Weights"] = f"{count_weights(model.build()):,}"
     return rows
 
 
 def _decoder_rows(config: Config, codes: int, blocks_per_epoch: float) -> dict[str, str]:
-    model, bf16 = sized_model(config, codes), str(config.trainer.get("precision", "bf16")).startswith("bf16")
+    model = sized_model(config, codes)
+    bf16 = str(config.trainer.get("precision", "bf16")).startswith("bf16")
     assert isinstance(model, Decoder)
     rows = {"Vocabulary": f"{codes:,}", "Weights": f"{_weights(config, codes):,}"}
     if pretrains(config):
         steps = model.steps(config.pretrain, blocks_per_epoch)
         tokens = steps * config.pretrain.batch_size * model.record_view().context
-        rows["Pretraining steps"], rows["Pretraining tokens"] = f"{steps:,}", f"{tokens:,}"
+        rows["Pretraining steps"] = f"{steps:,}"
+        rows["Pretraining tokens"] = f"{tokens:,}"
         rows["Pretraining epochs"] = f"{steps * config.pretrain.batch_size / max(blocks_per_epoch, 1e-9):,.1f}"
         rows["FLOPs a token"] = f"{model.flops_per_token():.3g}"
         rows["Pretraining FLOPs"] = f"{model.flops_per_token() * tokens:.3g}"
-    asked = config.trainer.get("devices")
-    per_node = len(asked) if isinstance(asked, list) else asked
-    if isinstance(per_node, int) and per_node > 0:
-        count = per_node * config.trainer.get("num_nodes", 1)
-        layouts = [(count, per_node if config.trainer.get("strategy") == "hsdp" else count)]
-    else:
-        layouts = [(count, count) for count in (1, 2, 4, 8, 16)]
-    for count, shards in layouts:
-        needed = _least_bytes(config, codes, Devices(config.trainer.get("accelerator", "cuda"), count, shards, bf16))
+    for count, shards in _layouts(config.trainer):
+        needed = _min_bytes(config, codes, Devices(config.trainer.get("accelerator", "cuda"), count, shards, bf16))
         rows[f"Least memory per device, on {count} in {'bf16' if bf16 else 'fp32'}"] = f"{needed / 1e9:,.1f} GB"
     return rows
+
+
+def _layouts(trainer: dict[str, Any]) -> list[tuple[int, int]]:
+    """The numbers of devices and of shards to plan for: those that the settings name, or else some usual ones."""
+    asked = trainer.get("devices")
+    per_node = len(asked) if isinstance(asked, list) else asked
+    if not isinstance(per_node, int) or per_node <= 0:
+        return [(count, count) for count in (1, 2, 4, 8, 16)]
+    count = per_node * trainer.get("num_nodes", 1)
+    shards = per_node if trainer.get("strategy") == "hsdp" else count
+    return [(count, shards)]
 
 
 def _weights(config: Config, codes: int) -> int:
     return max(footprint.weights for _, footprint in _footprints(config, codes, Devices()))
 
 
-def _least_bytes(config: Config, codes: int, devices: Devices) -> int:
+def _min_bytes(config: Config, codes: int, devices: Devices) -> int:
     """What the larger phase needs, with micro-batches of one sequence unless the config sets more."""
     needs = []
     for section, footprint in _footprints(config, codes, devices):

@@ -1,16 +1,13 @@
 """Messages and progress bars, on standard error. They hold counts, never a patient's ID or row."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-# Launchers start the same command once for each device, and only the first speaks and writes the results.
-# Under torchrun, its own numbering holds even inside a SLURM job.
-_RANKS = ["RANK"] if "TORCHELASTIC_RUN_ID" in os.environ else ["LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"]
-FIRST_RANK = all(os.environ.get(name, "0") == "0" for name in _RANKS)
+from catchfm.ranks import FIRST_RANK
+
 console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, quiet=not FIRST_RANK)
 
 

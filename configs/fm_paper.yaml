@@ -11,14 +11,14 @@ model:
   embedding_rate: 1.0
 pretrain: &optimiser
   batch_size: 64
-  epochs: 1
+  epochs: 1  # ours: Table 14 gives none for pretraining
   learning_rate: 1.0e-5
   betas: [0.9, 0.999]
   weight_decay: 0.01
   clip_norm: 0.1
   warmup: 0.1
   decay: 0.1
-  final_rate: 0.5
+  final_rate: 0.5  # ours: Table 14 gives none
   eval_batches: 4
 train:
   <<: *optimiser

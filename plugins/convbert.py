@@ -6,7 +6,7 @@ convolutions would read padding, whatever the attention mask.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +18,12 @@ from catchfm.training.bags import BagPlugin, Bags
 from catchfm.training.layers import LogOdds
 
 
-class Network(nn.Module):
+class ConvBertNetwork(nn.Module):
     def __init__(self, bags: Bags, positions: int, config: ConvBertConfig, dropout: float) -> None:
         super().__init__()
-        self.bags, self.encoder, self.dropout = bags, ConvBertModel(config).encoder, nn.Dropout(dropout)
+        self.bags = bags
+        self.encoder = ConvBertModel(config).encoder
+        self.dropout = nn.Dropout(dropout)
         # Larger than a few codes' sum, so that the first norm does not make one code look like many.
         self.positions = nn.Parameter(torch.randn(positions, bags.embedding_dim) * 0.3)
         self.norm = nn.LayerNorm(bags.embedding_dim)
@@ -29,8 +31,9 @@ class Network(nn.Module):
         self.shared_score = LogOdds(bags.embedding_dim, 1)
 
     def forward(self, periods: Visits) -> Tensor:
-        pooled = self.bags.of(periods) / periods.sizes.clamp(min=1).sqrt()[:, None]
-        states = self.encoder(self.norm(pooled.view(-1, *self.positions.shape) + self.positions)).last_hidden_state
+        pooled = self.bags.of(periods) / periods.sizes.clamp(min=1).sqrt()[:, None]  # (samples * positions, width)
+        inputs = self.norm(pooled.view(-1, *self.positions.shape) + self.positions)
+        states = self.encoder(inputs).last_hidden_state
         states = self.dropout(states.float()) / len(self.positions) ** 0.5  # (samples, positions, width)
         return self.shared_score(states.sum(1))[:, 0] + (states * self.score).sum((1, 2))
 
@@ -52,6 +55,7 @@ class ConvBert(BagPlugin):
                 raise UserError("heads must be even, width a multiple of heads, and kernel odd.")
 
     defaults: ClassVar = {"train": BagPlugin.defaults["train"] | {"learning_rate": 1e-3}}
+    code_input = "embeddings"
 
     def view(self) -> PeriodView:
         return PeriodView(tuple(self.config.period_days * number for number in range(1, self.config.periods + 1)))
@@ -69,4 +73,7 @@ class ConvBert(BagPlugin):
             hidden_dropout_prob=0.0,
             attention_probs_dropout_prob=0.0,
         )
-        return Network(self.bags(config.width), config.periods + 2, encoder, config.dropout)
+        return ConvBertNetwork(self.bags(config.width), config.periods + 2, encoder, config.dropout)
+
+    def head(self, network: Any) -> nn.Linear:
+        return network.shared_score

@@ -6,6 +6,7 @@ for each field that it may be in.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,19 +17,24 @@ from catchfm.training.bags import BagPlugin, Bags
 from catchfm.training.layers import LogOdds
 
 
-class Network(nn.Module):
+class DeepFFMNetwork(nn.Module):
     def __init__(self, bags: Bags, fields: int, hidden: int, dropout: float) -> None:
         super().__init__()
-        self.bags, self.fields = bags, fields
-        terms = fields + fields * (fields - 1) // 2 * (bags.embedding_dim // fields - 1)
+        self.bags = bags
+        self.fields = fields
+        field_pairs = fields * (fields - 1) // 2
+        factors = bags.embedding_dim // fields - 1
+        terms = fields + field_pairs * factors
         self.deep = nn.Sequential(nn.Linear(terms, hidden), nn.ReLU(), nn.Dropout(dropout), LogOdds(hidden, 1))
 
     def forward(self, periods: Visits) -> Tensor:
         pooled = self.bags.of(periods) / periods.sizes.clamp(min=1).sqrt()[:, None]
-        pooled = pooled.view(len(periods.lengths), self.fields, self.fields, -1)  # sample, own field, other field
+        # (samples, own field, other field, 1 + factors), where the first of the last axis is a linear weight
+        pooled = pooled.view(len(periods.lengths), self.fields, self.fields, -1)
         first, second = torch.triu_indices(self.fields, self.fields, 1, device=pooled.device)
-        pairs = pooled[:, first, second, 1:] * pooled[:, second, first, 1:]
-        terms = torch.cat([pooled[..., 0].diagonal(dim1=1, dim2=2), pairs.flatten(1)], 1)
+        interactions = pooled[:, first, second, 1:] * pooled[:, second, first, 1:]  # (samples, field pairs, factors)
+        linear = pooled[..., 0].diagonal(dim1=1, dim2=2)  # (samples, fields)
+        terms = torch.cat([linear, interactions.flatten(1)], 1)
         return terms.sum(1) + self.deep(terms)[:, 0]
 
 
@@ -45,9 +51,16 @@ class DeepFFM(BagPlugin):
             if min(self.edges_days, default=1) < 1:
                 raise UserError("edges_days must list positive numbers of days.")
 
+    code_input = "embeddings"
+
     def view(self) -> PeriodView:
         return PeriodView(tuple(self.config.edges_days))
 
     def build(self) -> nn.Module:
         fields = len(self.config.edges_days) + 2
-        return Network(self.bags(fields * (1 + self.config.factors)), fields, self.config.hidden, self.config.dropout)
+        return DeepFFMNetwork(
+            self.bags(fields * (1 + self.config.factors)), fields, self.config.hidden, self.config.dropout
+        )
+
+    def head(self, network: Any) -> nn.Linear:
+        return network.deep[-1]

@@ -16,10 +16,12 @@ class Demographics(FittedPlugin):
     defaults: ClassVar = {"train": {"negatives_per_case": None}}
 
     def view(self) -> View:
-        return _facts
+        return _demographics
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
-        age, sex, visits, days_since_visit = np.concatenate([_facts(histories) for histories in train.batches()]).T
+        age, sex, visits, days_since_visit = np.concatenate(
+            [_demographics(histories) for histories in train.batches()]
+        ).T
         self.features = asdict(DemographicBaseline.fit(age, sex, visits, days_since_visit, train.labels))
 
     def log_odds(self, inputs: np.ndarray) -> np.ndarray:
@@ -32,7 +34,7 @@ class Demographics(FittedPlugin):
         """As for `save`."""
 
 
-def _facts(histories: Histories) -> np.ndarray:
+def _demographics(histories: Histories) -> np.ndarray:
     seen = histories.lengths > 0
     days_since_visit = np.full(len(histories), np.nan)
     days_since_visit[seen] = histories.days_before[np.cumsum(histories.lengths)[seen] - 1]

@@ -2,7 +2,10 @@
 
 Input: the `grid` view, 6 x 10 x 36. Each of diagnoses, medications and orders has a channel of the codes that most mark
 cases and one of those that most mark the others, by Dunning's G-squared. Procedures count as orders. Age and sex are
-not inputs. One log-odds stands for the paper's two-class softmax, and counts enter as log(1 + count).
+not inputs.
+
+It departs from the paper in that one log-odds stands for the two-class softmax, counts enter as log(1 + count), and a
+stage is convolution, pooling, batch norm and ReLU, where the paper has convolution, ReLU and pooling.
 """
 
 from dataclasses import dataclass
@@ -22,7 +25,7 @@ from catchfm.training.selection import code_ratios
 MODALITIES = {"diagnoses": ["diagnosis"], "medications": ["medication"], "orders": ["order", "procedure", "other"]}
 
 
-class Network(nn.Module):
+class LumicNetwork(nn.Module):
     def __init__(self, channels: int, codes: int, months: int, hidden: int, dropout: float) -> None:
         super().__init__()
         self.layers = nn.Sequential(
@@ -36,7 +39,9 @@ class Network(nn.Module):
         )
 
     def forward(self, grids: Tensor) -> Tensor:
-        return self.layers(grids.float().log1p().contiguous(memory_format=torch.channels_last))[:, 0]
+        """(samples, channels, codes, months) to (samples,)."""
+        inputs = grids.float().log1p().contiguous(memory_format=torch.channels_last)
+        return self.layers(inputs)[:, 0]
 
 
 def _convolution(inputs: int, outputs: int) -> list[nn.Module]:
@@ -72,11 +77,17 @@ class Lumic(GradientPlugin):
             for side in (ratio, -ratio):
                 candidates = np.flatnonzero(np.isin(self.vocabulary.modalities, modalities) & (side > 0))
                 best = candidates[np.argsort(-side[candidates], kind="stable")].tolist()
-                channels.append((best + [NO_CODE] * self.config.codes)[: self.config.codes])
+                padded = best + [NO_CODE] * self.config.codes
+                channels.append(padded[: self.config.codes])
         return {"channels": channels}
+
+    code_input = "counts"
 
     def view(self) -> GridView:
         return GridView(self.features["channels"], self.config.months)
 
     def build(self) -> nn.Module:
-        return Network(*self.view().shape, self.config.hidden, self.config.dropout)
+        return LumicNetwork(*self.view().shape, self.config.hidden, self.config.dropout)
+
+    def head(self, network: Any) -> nn.Linear:
+        return network.layers[-1]

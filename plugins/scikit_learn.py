@@ -23,6 +23,7 @@ from sklearn.tree import DecisionTreeClassifier
 from catchfm.data.samples import Samples
 from catchfm.errors import UserError, require_one_of, unknown
 from catchfm.training.counting import CountPlugin
+from catchfm.training.private_apis import SKLEARN_TREE
 
 # The class, its fixed settings, and the setting to choose with its candidates.
 _ESTIMATORS: dict[str, tuple[Any, dict[str, Any], str, list[float]]] = {
@@ -39,8 +40,9 @@ _ESTIMATORS: dict[str, tuple[Any, dict[str, Any], str, list[float]]] = {
     "knn": (KNeighborsClassifier, {"metric": "cosine"}, "n_neighbors", [15, 100, 300]),
 }
 # Beyond the estimators and arrays that skops itself trusts.
-_TRUSTED = ["sklearn.tree._tree.Tree"]
-_FILE, _AGES = "estimator.skops", np.arange(20, 95, 5)
+_TRUSTED = [SKLEARN_TREE]
+_FILE = "estimator.skops"
+_AGES = np.arange(20, 95, 5)
 
 
 class ScikitLearn(CountPlugin):
@@ -53,24 +55,26 @@ class ScikitLearn(CountPlugin):
             super().__post_init__()
             require_one_of(self, estimator=_ESTIMATORS)
             known = _ESTIMATORS[self.estimator][0]().get_params()
-            for name in self.parameters.keys() - known:
-                raise unknown(f"parameter of {self.estimator}", name, known)
+            for name in self.parameters:
+                if name not in known:
+                    raise unknown(f"parameter of {self.estimator}", name, known)
 
     scoring_batch_size = 1024
 
     @property
-    def is_its_data(self) -> bool:
+    def stores_training_data(self) -> bool:
         return self.config.estimator == "knn"
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
         kind, fixed, setting, candidates = _ESTIMATORS[self.config.estimator]
-        shared = {"random_state": seed} | (
-            {"n_jobs": torch.get_num_threads()} if kind is RandomForestClassifier else {}
-        )
-        given = {key: shared[key] for key in shared.keys() & kind().get_params()} | fixed | self.config.parameters
+        ours = {"random_state": seed} if "random_state" in kind().get_params() else {}
+        if kind is RandomForestClassifier:
+            ours["n_jobs"] = torch.get_num_threads()
+        given = ours | fixed | self.config.parameters
         if kind is KNeighborsClassifier:
             candidates = [min(count, len(train)) for count in candidates]
-        inputs, tuning_inputs = _scaled(self.counts(train)), _scaled(self.counts(tuning))
+        inputs = _scaled(self.counts(train))
+        tuning_inputs = _scaled(self.counts(tuning))
         options = [given] if setting in given else [given | {setting: value} for value in candidates]
         try:
             self.estimator = max(

@@ -6,22 +6,26 @@ long ago the visit was. There is no DropConnect, and the convolution is computed
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from catchfm.data.views.visits import Visits, VisitView
 from catchfm.errors import require_at_least
-from catchfm.training.bags import BagPlugin, Bags, by_step, how_long_ago
+from catchfm.training.bags import BagPlugin, Bags, packed_order, time_features
 from catchfm.training.layers import LogOdds
 
 
-class Network(nn.Module):
+class StageNetNetwork(nn.Module):
     def __init__(self, bags: Bags, levels: int, level_width: int, window: int, dropout: float) -> None:
         super().__init__()
-        hidden, narrow = levels * level_width, max(levels * level_width // 6, 1)
-        self.bags, self.levels, self.window, self.dropout = bags, levels, window, nn.Dropout(dropout)
+        hidden = levels * level_width
+        narrow = max(hidden // 6, 1)
+        self.bags = bags
+        self.levels = levels
+        self.window = window
+        self.dropout = nn.Dropout(dropout)
         # The outputs are the master forget and input gates, then the forget, input and output gates and the candidate.
         self.input = nn.Linear(bags.embedding_dim + 3, 2 * levels + 4 * hidden)
         self.recurrent = nn.Linear(hidden, 2 * levels + 4 * hidden, bias=False)
@@ -31,41 +35,55 @@ class Network(nn.Module):
         with torch.no_grad():
             # Memory starts out long: the levels keep their past, and the forget gates span from a few visits to many.
             self.input.bias[:levels] = torch.linspace(2, -2, levels)
-            self.input.bias[2 * levels :][:hidden] = keep = torch.empty(hidden).uniform_(1, 30).log()
-            self.input.bias[2 * levels + hidden :][:hidden] = 1 - keep
+            forget_bias = torch.empty(hidden).uniform_(1, 30).log()
+            self.input.bias[2 * levels :][:hidden] = forget_bias
+            self.input.bias[2 * levels + hidden :][:hidden] = 1 - forget_bias
 
     def forward(self, visits: Visits) -> Tensor:
-        order, ends = by_step(visits.lengths), visits.lengths.cumsum(0)
+        order = packed_order(visits.lengths)
+        ends = visits.lengths.cumsum(0)
         intervals = (visits.days_before.roll(1) - visits.days_before).index_fill(0, ends - visits.lengths, 0)
-        timed = torch.cat([self.bags.of(visits), intervals[:, None].log1p() / 4, how_long_ago(visits.days_before)], 1)
-        states, variation = self._recur(self.input(timed.index_select(0, order.data)).split(order.batch_sizes.tolist()))
+        timed = torch.cat([self.bags.of(visits), intervals[:, None].log1p() / 4, time_features(visits.days_before)], 1)
+        projected = self.input(timed.index_select(0, order.data))
+        states, variation = self._run_lstm(projected.split(order.batch_sizes.tolist()))
 
-        back = torch.arange(self.window, 0, -1, device=ends.device)
-        recent, real = order.data.argsort()[(ends[:, None] - back).clamp(min=0)], back <= visits.lengths[:, None]
-        stage = (variation[recent] * real).cumsum(1).softmax(1)
-        weighted = states[recent] * (stage * real)[..., None]
+        # `recent` and `is_real` are (samples, window): where each sample's last visits lie among the packed states.
+        visits_back = torch.arange(self.window, 0, -1, device=ends.device)
+        recent = order.data.argsort()[(ends[:, None] - visits_back).clamp(min=0)]
+        is_real = visits_back <= visits.lengths[:, None]
+        stage = (variation[recent] * is_real).cumsum(1).softmax(1)
+        weighted = states[recent] * (stage * is_real)[..., None]  # (samples, window, hidden)
         patterns = self.convolution(weighted.flatten(1)) * self.theme(weighted.mean(1))
         return self.score(self.dropout(patterns + states[recent[:, -1]]))[:, 0]
 
-    def _recur(self, steps: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
-        """Each visit's hidden state and stage variation."""
-        levels, hidden, weight = self.levels, self.recurrent.in_features, self.recurrent.weight.T
+    def _run_lstm(self, steps: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        """From each step's projected inputs, the (visits, hidden) states and (visits,) stage variation, packed."""
+        levels = self.levels
+        hidden = self.recurrent.in_features
+        weight = self.recurrent.weight.T
         state = steps[0].new_zeros(len(steps[0]), hidden)
-        cell, states, masters = state.view(len(state), levels, -1), [], []
+        cell = state.view(len(state), levels, -1)  # (samples, levels, level width)
+        # One product takes the cumulative sums of both master gates: rising for forget, and falling for input.
         rising = state.new_ones(levels, levels).triu()
         cumulative = torch.block_diag(rising, rising.T)
+        states = []
+        master_forgets = []
         for step in steps:
-            count = len(step)
-            master, gates, candidate = torch.addmm(step, state[:count], weight).split(
-                [2 * levels, 3 * hidden, hidden], 1
-            )
-            keep, write = (master.view(count, 2, levels).softmax(2).flatten(1) @ cumulative)[..., None].chunk(2, 1)
-            forget, admit, emit = gates.sigmoid().view(count, 3, levels, -1).unbind(1)
-            both, candidate = keep * write, candidate.tanh().view(count, levels, -1)
-            cell = (keep - both).addcmul(both, forget) * cell[:count] + (write - both).addcmul(both, admit) * candidate
-            states.append(state := (emit * cell.tanh()).flatten(1))
-            masters.append(keep)
-        return torch.cat(states), 1 - torch.cat(masters).mean((1, 2))
+            count = len(step)  # the samples that are still running
+            logits = torch.addmm(step, state[:count], weight)
+            masters, gates, candidate = logits.split([2 * levels, 3 * hidden, hidden], 1)
+            masters = masters.view(count, 2, levels).softmax(2).flatten(1) @ cumulative
+            master_forget, master_input = masters[..., None].chunk(2, 1)
+            forget_gate, input_gate, output_gate = gates.sigmoid().view(count, 3, levels, -1).unbind(1)
+            overlap = master_forget * master_input
+            candidate = candidate.tanh().view(count, levels, -1)
+            kept = (master_forget - overlap).addcmul(overlap, forget_gate) * cell[:count]
+            written = (master_input - overlap).addcmul(overlap, input_gate) * candidate
+            cell = kept + written
+            state = (output_gate * cell.tanh()).flatten(1)
+            states.append(state)
+            master_forgets.append(master_forget)
+        return torch.cat(states), 1 - torch.cat(master_forgets).mean((1, 2))
 
 
 class StageNet(BagPlugin):
@@ -83,10 +101,16 @@ class StageNet(BagPlugin):
 
     defaults: ClassVar = {"train": BagPlugin.defaults["train"] | {"learning_rate": 5e-3}}
     best_on = "cpu"  # a step is thousands of small operations, one after another
+    code_input = "embeddings"
 
     def view(self) -> VisitView:
         return VisitView(self.config.visits)
 
     def build(self) -> nn.Module:
         config = self.config
-        return Network(self.bags(config.width), config.levels, config.level_width, config.window, config.dropout)
+        return StageNetNetwork(
+            self.bags(config.width), config.levels, config.level_width, config.window, config.dropout
+        )
+
+    def head(self, network: Any) -> nn.Linear:
+        return network.score

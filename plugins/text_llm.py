@@ -23,19 +23,22 @@ from torch.utils.checkpoint import checkpoint
 from catchfm.data.views.text import TextView, phrases
 from catchfm.data.views.tokens import EOS, Tokens
 from catchfm.errors import UserError, require_at_least
-from catchfm.progress import FIRST_RANK
-from catchfm.training.gradient import Decoder, Phase, count_weights
+from catchfm.ranks import FIRST_RANK
+from catchfm.training.gradient import Decoder, count_weights
 from catchfm.training.layers import LogOdds
+from catchfm.training.steps import Phase
 
-_PHRASES, _CHUNK_TOKENS = "phrases.safetensors", 512
+_PHRASES = "phrases.safetensors"
+_CHUNK_TOKENS = 512
 
 
-class Network(nn.Module):
+class TextLLMNetwork(nn.Module):
     """Gives the summed next-token loss if `pretraining`, and otherwise one log-odds for each sample."""
 
     def __init__(self, language_model: Any, pretraining: bool) -> None:
         super().__init__()
-        self.decoder, output = language_model.base_model, language_model.get_output_embeddings()
+        self.decoder = language_model.base_model
+        output = language_model.get_output_embeddings()
         if pretraining:
             self.output = output
         else:
@@ -45,13 +48,14 @@ class Network(nn.Module):
     def forward(self, tokens: Tokens, targets: Tensor | None = None) -> Tensor:
         # Padding is on the right, where no causal model's real tokens can see it, so no mask is needed.
         real = torch.arange(int(tokens.lengths.max()), device=tokens.ids.device) < tokens.lengths[:, None]
-        ids = tokens.ids.new_zeros(real.shape).masked_scatter(real, tokens.ids)
-        states = self.decoder(input_ids=ids, use_cache=False).last_hidden_state[real]
+        ids = tokens.ids.new_zeros(real.shape).masked_scatter(real, tokens.ids)  # (samples, longest)
+        states = self.decoder(input_ids=ids, use_cache=False).last_hidden_state[real]  # (tokens, width)
         if targets is not None:
             chunks = zip(states.split(_CHUNK_TOKENS), targets.split(_CHUNK_TOKENS), strict=True)
             return torch.stack([checkpoint(self._loss, *chunk, use_reentrant=False) for chunk in chunks]).sum()
-        last, each = self.score(states).T
-        return last[tokens.lengths.cumsum(0) - 1] + torch.segment_reduce(each, "mean", lengths=tokens.lengths)
+        for_last, for_mean = self.score(states).T
+        last = tokens.lengths.cumsum(0) - 1
+        return for_last[last] + torch.segment_reduce(for_mean, "mean", lengths=tokens.lengths)
 
     def _loss(self, states: Tensor, targets: Tensor) -> Tensor:
         return nn.functional.cross_entropy(self.output(states).float(), targets, reduction="sum")
@@ -81,6 +85,7 @@ class TextLLM(Decoder):
         },
     }
     scoring_batch_size = 4
+    code_input = None  # what the network does with IDs depends on the model in `path`
 
     def view(self) -> TextView:
         return TextView(
@@ -90,10 +95,19 @@ class TextLLM(Decoder):
     record_view = view
 
     def build(self) -> nn.Module:
-        return Network(self._language_model(), pretraining=False)
+        return TextLLMNetwork(self._language_model(), pretraining=False)
 
     def build_pretraining(self) -> nn.Module:
-        return Network(self._language_model(), pretraining=True)
+        return TextLLMNetwork(self._language_model(), pretraining=True)
+
+    def network_for(self, phase: Phase) -> nn.Module:
+        """Published weights are read only where they are the ones that training starts from."""
+        only_sizing = torch.get_default_device().type == "meta"
+        published = self.config.pretrained and not phase.start_from and not only_sizing
+        return TextLLMNetwork(self._language_model(published=published), phase.pretraining)
+
+    def head(self, network: Any) -> nn.Linear:
+        return network.score
 
     def blocks(self, network: nn.Module) -> Iterable[nn.Module]:
         lists = (module for module in network.modules() if isinstance(module, nn.ModuleList))
@@ -119,8 +133,11 @@ class TextLLM(Decoder):
     def activation_bytes(self, tokens: int, phase: Phase, value_bytes: int) -> int:
         shape = self._architecture
         state = tokens * shape.hidden_size * value_bytes
-        kept = 20 + shape.num_hidden_layers * (1 if phase.config.activation_checkpointing else 20)
-        return kept * state + phase.pretraining * _CHUNK_TOKENS * shape.vocab_size * 12
+        states_per_layer = 1 if phase.config.activation_checkpointing else 20
+        needed = state * (20 + shape.num_hidden_layers * states_per_layer)
+        if phase.pretraining:
+            needed += _CHUNK_TOKENS * shape.vocab_size * 12  # a chunk's logits, softmax and gradient, in fp32
+        return needed
 
     def _flops(self, tokens: int, pairs: int) -> float:
         shape = self._architecture
@@ -132,31 +149,36 @@ class TextLLM(Decoder):
         with torch.device("meta"):
             return sum(map(count_weights, self.blocks(self._language_model())))
 
-    def _language_model(self) -> Any:
-        """Published weights are read only where they are the ones that training starts from."""
-        kind, options = transformers.AutoModelForCausalLM, {"trust_remote_code": False, "dtype": torch.float32}
-        # A config.json could otherwise name a kernel on a hub, which is code.
-        options |= {"attn_implementation": None, "experts_implementation": None}
-        shape = deepcopy(self._architecture)
-        starts = self.phase and not self.phase.start_from and torch.get_default_device().type != "meta"
+    def _language_model(self, *, published: bool = False) -> Any:
+        """With random weights, or with the published ones."""
+        options = {
+            "trust_remote_code": False,
+            "dtype": torch.float32,
+            # A config.json could otherwise name a kernel on a hub, which is code.
+            "attn_implementation": None,
+            "experts_implementation": None,
+        }
+        architecture = deepcopy(self._architecture)
         with self._reading() as path:
-            if starts and self.config.pretrained:
-                return kind.from_pretrained(path, **options).train()
-            return kind.from_config(shape, **options)
+            if published:
+                return transformers.AutoModelForCausalLM.from_pretrained(path, **options).train()
+            return transformers.AutoModelForCausalLM.from_config(architecture, **options)
 
     @cached_property
     def _architecture(self) -> Any:
         with self._reading() as path:
             shape = transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
-        if self.config.context > (limit := getattr(shape, "max_position_embeddings", self.config.context)):
+        limit = getattr(shape, "max_position_embeddings", self.config.context)
+        if self.config.context > limit:
             raise UserError(f"{self.config.path} reads {limit:,} tokens at most. Set model.context={limit}.")
         return shape
 
     @cached_property
     def _phrases(self) -> dict[str, np.ndarray]:
-        assert self._architecture
         with self._reading() as path:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(path, trust_remote_code=False)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                path, config=self._architecture, trust_remote_code=False
+            )
         pieces = tokenizer(phrases(self.vocabulary), add_special_tokens=False, split_special_tokens=True)["input_ids"]
         pieces[EOS] = [tokenizer.eos_token_id or 0]
         if not pieces[-1]:
@@ -165,8 +187,8 @@ class TextLLM(Decoder):
 
     @contextmanager
     def _reading(self) -> Iterator[str]:
-        # Otherwise the library reports its use, and asks a web service to convert weights that are not safetensors.
-        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+        # Otherwise the library asks a web service to convert weights that are not safetensors.
+        os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
         try:
             yield os.path.expanduser(self.config.path)  # noqa: PTH111 (a hub name is not a path)
         except (OSError, ValueError, ImportError) as error:

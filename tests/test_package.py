@@ -51,7 +51,7 @@ def test_the_wheel_holds_every_source_file_under_one_name(tmp_path):
 
 
 def test_imports_run_one_way_and_the_core_names_no_plugin():
-    shared = {"__version__", "database", "errors", "progress", "recipes", "settings", "storage"}
+    shared = {"__version__", "database", "errors", "progress", "ranks", "recipes", "settings", "storage"}
     for position, stage in enumerate(STAGES):
         for file in (ROOT / "catchfm" / stage).rglob("*.py"):
             assert imports(file) <= {*shared, *STAGES[: position + 1]}, file

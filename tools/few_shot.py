@@ -46,7 +46,7 @@ def command(
             methods=[name.strip() for name in method.split(",")],
             ks=ks,
             replicates=replicates,
-            benchmark=benchmark and benchmark.expanduser(),
+            benchmark=benchmark.expanduser() if benchmark else None,
         )
     )
 

@@ -31,12 +31,14 @@ def command(
 ) -> None:
     """Find how the best size and tokens grow with compute."""
     from catchfm import pipeline, storage
-    from catchfm.progress import FIRST_RANK, console
+    from catchfm.progress import console
+    from catchfm.ranks import FIRST_RANK
     from catchfm.scaling import results, sweep
 
     out = out.expanduser()
     sizes = sweep.measure_sizes(config, size or sweep.shipped_sizes(config), overrides or ())
-    if not (jobs := sweep.plan(sizes, flops, out)):
+    jobs = sweep.plan(sizes, flops, out)
+    if not jobs:
         raise UserError(
             f"No budget pays for {sweep.LEAST_STEPS} steps of any size. Raise --flops, or give a smaller --size."
         )
@@ -45,9 +47,11 @@ def command(
     if stage is Stage.plan:
         with storage.atomic(out / "jobs.txt") as file:
             file.write_text("".join(f"{job.command}\n" for job in jobs), "utf-8")
-        return print(f"Run each line of {out / 'jobs.txt'}, then this command with --stage fit.")
-    for job in jobs if stage is Stage.run else ():
-        pipeline.run(job.config)
+        print(f"Run each line of {out / 'jobs.txt'}, then this command with --stage fit.")
+        return
+    if stage is Stage.run:
+        for job in jobs:
+            pipeline.run(job.config)
     if FIRST_RANK:
         weights, tokens = results.write_results(jobs, out)
         print(f"Best weights against FLOPs: {weights}\nBest tokens against FLOPs:  {tokens}")

@@ -35,13 +35,17 @@ def command(
     name = overrides.pop(0) if overrides and "=" not in overrides[0] else None
     if not (name or config or overrides or vary):
         raise UserError("Name a study, or a model with --config. `catchfm list` shows both.")
-    given = parse_overrides(with_out(overrides, out)) | ({"config": config} if config else {})
-    given |= {"grid": flat(parse_overrides(grid, as_yaml=True))} if grid else {}
-    varied = {key: values for item in vary or () for key, values in flat(parse_overrides([item], as_yaml=True)).items()}
+    given = parse_overrides(with_out(overrides, out))
+    if config:
+        given["config"] = config
+    if grid:
+        given["grid"] = flat(parse_overrides(grid, as_yaml=True))
+    varied: dict[str, object] = {}
+    for item in vary or ():
+        varied |= flat(parse_overrides([item], as_yaml=True))
     options = {"folds": folds, "seeds": seeds, "choose_by": choose_by, "vary": varied or None}
-    run_study(
-        name, given, {key: value for key, value in options.items() if value is not None}, small=small, dry_run=dry_run
-    )
+    given_options = {key: value for key, value in options.items() if value is not None}
+    run_study(name, given, given_options, small=small, dry_run=dry_run)
 
 
 if __name__ == "__main__":

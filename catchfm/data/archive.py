@@ -31,21 +31,24 @@ class ArchiveWriter:
         self._members: list[tuple[int, int, int]] = []
         self._open_shard = ExitStack()
         self._shard = -1
-        self._size = SHARD_BYTES
+        self._size = SHARD_BYTES  # as if a shard were full, so that the first write opens one
 
     def write(self, array: np.ndarray, **further: np.ndarray) -> int:
         """Add a member of `KEY.npy` and a `KEY.NAME.npy` for each further array, and return its number."""
         if self._size >= SHARD_BYTES:
             self._next_shard()
-        number, start = len(self._members), self._size
-        for suffix, values in {"npy": array, **{f"{name}.npy": values for name, values in further.items()}}.items():
+        number = len(self._members)
+        start = self._size
+        by_suffix = {"npy": array} | {f"{name}.npy": values for name, values in further.items()}
+        for suffix, values in by_suffix.items():
             content = BytesIO()
             np.save(content, values)
             self._writer.write({"__key__": f"{number:09d}", suffix: content.getvalue()})
             end = self._size + tarfile.BLOCKSIZE + content.tell()
             if suffix == "npy":
                 self._members.append((self._shard, start, end - array.nbytes))
-            self._size = end + -end % tarfile.BLOCKSIZE
+            padding = -end % tarfile.BLOCKSIZE
+            self._size = end + padding
         return number
 
     def __enter__(self) -> Self:

@@ -57,8 +57,10 @@ class FittedOn:
     def among(self, patients: pa.Table, shards: Shards) -> pa.Array:
         """The subject_id of those `patients` who are here."""
         pairs = _people(patients, shards).join(self.table, "id_hash", join_type="inner", right_suffix="_fitted")
-        same = (pc.field("birth_year") == pc.field("birth_year_fitted")), (pc.field("sex") == pc.field("sex_fitted"))
-        return pc.unique(pairs.filter((same[0] | same[0].is_null()) & (same[1] | same[1].is_null()))["subject_id"])
+        for name in ("birth_year", "sex"):
+            same = pc.field(name) == pc.field(f"{name}_fitted")  # null if either is unknown
+            pairs = pairs.filter(same | same.is_null())
+        return pc.unique(pairs["subject_id"])
 
 
 def _people(patients: pa.Table, shards: Shards) -> pa.Table:

@@ -32,12 +32,14 @@ class MicroBatchLimit:
         running = np.concatenate([[0], np.cumsum(costs)])
         if ranks == 1 and running[-1] <= self.size:
             return [0, len(costs)]
-        filled = [0]
-        while filled[-1] < len(costs):
-            fitting = int(np.searchsorted(running, running[filled[-1]] + self.size, "right")) - 1
-            filled.append(max(fitting, filled[-1] + 1))
-        count = ranks * max(ceil((len(filled) - 1) / ranks), 1)
+        greedy = [0]
+        while greedy[-1] < len(costs):
+            last_that_fits = int(np.searchsorted(running, running[greedy[-1]] + self.size, "right")) - 1
+            greedy.append(max(last_that_fits, greedy[-1] + 1))
+        needed = len(greedy) - 1
+        count = ranks * max(ceil(needed / ranks), 1)
         even = np.searchsorted(running, np.arange(count + 1) * running[-1] // count, "right") - 1
         if np.diff(running[even]).max() <= self.size:
             return even.tolist()
-        return filled + [len(costs)] * (count + 1 - len(filled))
+        empty_ones = [len(costs)] * (count - needed)
+        return greedy + empty_ones

@@ -21,6 +21,11 @@ class MicroBatch(NamedTuple):
     targets: Any
     is_dummy: bool
 
+    @property
+    def loss_weight(self) -> int:
+        """A dummy's loss is multiplied by 0 and not skipped, as its backward pass must join the others' reductions."""
+        return 0 if self.is_dummy else 1
+
 
 class Step(NamedTuple):
     number: int  # from 0
@@ -35,7 +40,7 @@ class Loading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Steps(Dataset[Step]):
+class StepDataset(Dataset[Step]):
     """The first `items` of a stream, as one rank sees them."""
 
     stream: Stream
@@ -53,9 +58,11 @@ class Steps(Dataset[Step]):
         start = number * self.batch_size
         stop = min(start + self.batch_size, self.items)
         edges = self.limit.edges(self._costs(start, stop), self.ranks)
-        micro_batches, flops = [], 0.0
+        micro_batches = []
+        flops = 0.0
         for position in range(self.rank, len(edges) - 1, self.ranks):
-            first, last = start + edges[position], start + edges[position + 1]
+            first = start + edges[position]
+            last = start + edges[position + 1]
             is_dummy = first == last
             loaded = self.stream.load(start, start + 1) if is_dummy else self.stream.load(first, last)
             inputs, targets = default_convert(loaded)
@@ -93,10 +100,11 @@ class TrainingData(LightningDataModule):
     def val_dataloader(self) -> DataLoader[Step]:
         return _loader(self._steps(self.tuning, self.tuning_items), self.trainer, self.loading().workers)
 
-    def _steps(self, stream: Stream, items: int) -> Steps:
+    def _steps(self, stream: Stream, items: int) -> StepDataset:
         assert self.trainer
-        ranks = self.trainer.global_rank, self.trainer.world_size
-        return Steps(stream, items, self.batch_size, self.loading().limit, *ranks)
+        return StepDataset(
+            stream, items, self.batch_size, self.loading().limit, self.trainer.global_rank, self.trainer.world_size
+        )
 
 
 class ScoringBatch(NamedTuple):
@@ -116,7 +124,8 @@ class ScoringBatches(IterableDataset[ScoringBatch]):
 
     def __iter__(self) -> Iterator[ScoringBatch]:
         info = get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        worker = info.id if info else 0
+        workers = info.num_workers if info else 1
         for rows, histories in self.samples.stream(self.rank * workers + worker, self.ranks * workers):
             for within, micro_batch in self.limit.split(histories):
                 yield ScoringBatch(rows[within], self.view(micro_batch))
@@ -133,8 +142,9 @@ class ScoringData(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[ScoringBatch]:
         assert self.trainer
-        ranks = self.trainer.global_rank, self.trainer.world_size
-        batches = ScoringBatches(self.samples, self.view, self.loading.limit, *ranks)
+        batches = ScoringBatches(
+            self.samples, self.view, self.loading.limit, self.trainer.global_rank, self.trainer.world_size
+        )
         return _loader(batches, self.trainer, self.loading.workers)
 
 

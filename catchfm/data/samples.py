@@ -1,7 +1,7 @@
 """Samples, and the one cut that decides what a model may see of each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from functools import cached_property
 from typing import Self
@@ -15,16 +15,34 @@ from catchfm.data.shards import NO_DAY, Shards, day_number
 from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary
 from catchfm.errors import UserError
 
+# Marks a field of Histories that has a value for each event. The others have one for each sample.
+_PER_EVENT = {"per_event": True}
+
 
 @dataclass(frozen=True)
 class Histories:
-    """All that a plugin is given of a batch of samples: their events, oldest first, one sample after another."""
+    """All that a plugin is given of a batch of samples: their events, oldest first, one sample after another.
 
-    codes: np.ndarray  # vocabulary IDs
-    days_before: np.ndarray  # 0 is the prediction day
+    Derive one from another by these methods, which carry every field along.
+    """
+
+    codes: np.ndarray = field(metadata=_PER_EVENT)  # vocabulary IDs
+    days_before: np.ndarray = field(metadata=_PER_EVENT)  # 0 is the prediction day
     lengths: np.ndarray  # events in each sample
     age: np.ndarray  # years, or NaN
     sex: np.ndarray  # 0 unknown, 1 female, 2 male
+
+    @classmethod
+    def made_up(cls, codes: np.ndarray, days_before: np.ndarray, *, age: float, sex: int) -> Self:
+        """People who differ only in their codes. `codes` is (samples, events), and `days_before` is (events,)."""
+        samples, events = codes.shape
+        return cls(
+            codes=codes.ravel(),
+            days_before=np.tile(days_before, samples),
+            lengths=np.full(samples, events),
+            age=np.full(samples, age),
+            sex=np.full(samples, sex),
+        )
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -35,10 +53,15 @@ class Histories:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
+    def starts(self) -> np.ndarray:
+        """Where each sample's events start."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
     def opens_visit(self) -> np.ndarray:
         """Whether each event is the first of its visit."""
         opens = np.diff(self.days_before, prepend=0) != 0
-        opens[(np.cumsum(self.lengths) - self.lengths)[self.lengths > 0]] = True
+        opens[self.starts[self.lengths > 0]] = True
         return opens
 
     @cached_property
@@ -46,24 +69,39 @@ class Histories:
         """The number of visits in each sample."""
         return np.bincount(self.sample[self.opens_visit], minlength=len(self))
 
+    @property
+    def later_visits(self) -> np.ndarray:
+        """For each event, how many of its sample's visits come after its own."""
+        return np.cumsum(self.visits)[self.sample] - np.cumsum(self.opens_visit)
+
     def keep(self, events: np.ndarray) -> Self:
         """The same samples with only the events that this mask marks."""
         lengths = np.bincount(self.sample[events], minlength=len(self))
-        return replace(self, codes=self.codes[events], days_before=self.days_before[events], lengths=lengths)
+        return self._select(events, slice(None), lengths)
 
     def take(self, rows: np.ndarray) -> Self:
         """Those samples, which may repeat."""
-        events = self.events_of(rows)
-        facts = {"lengths": self.lengths[rows], "age": self.age[rows], "sex": self.sex[rows]}
-        return replace(self, codes=self.codes[events], days_before=self.days_before[events], **facts)
+        return self._select(self.events_of(rows), rows, self.lengths[rows])
 
-    def events_of(self, rows: np.ndarray) -> np.ndarray:
-        """Where those samples' events lie, one sample after another."""
-        return ragged_range((np.cumsum(self.lengths) - self.lengths)[rows], self.lengths[rows])
+    def isolate(self, events: np.ndarray, times: int = 1) -> Self:
+        """A sample for each of those events: its own person, with only that event, so many times on its day."""
+        return self._select(np.repeat(events, times), self.sample[events], np.full(len(events), times))
 
     def emptied(self) -> Self:
         """The same people with no events."""
         return self.keep(np.zeros(len(self.codes), bool))
+
+    def events_of(self, rows: np.ndarray) -> np.ndarray:
+        """Where those samples' events lie, one sample after another."""
+        return ragged_range(self.starts[rows], self.lengths[rows])
+
+    def _select(self, events: np.ndarray, rows: np.ndarray | slice, lengths: np.ndarray) -> Self:
+        selected = {"lengths": lengths}
+        for each in fields(self):
+            values = getattr(self, each.name)
+            if each.name != "lengths" and values is not None:
+                selected[each.name] = values[events if each.metadata.get("per_event") else rows]
+        return replace(self, **selected)
 
 
 @dataclass(frozen=True)
@@ -71,9 +109,9 @@ class Samples:
     """Patients at prediction times. Only these columns are in memory: events stay in the shards until they are cut."""
 
     shards: Shards
-    lookup: np.ndarray = field(repr=False)
+    lookup: np.ndarray = field(repr=False)  # each code number's vocabulary ID
     patients: np.ndarray = field(repr=False)  # rows of the shards' index
-    last_days: np.ndarray = field(repr=False)
+    last_days: np.ndarray = field(repr=False)  # the last that a model may see, in days since 1970
     labels: np.ndarray = field(repr=False)
     history_months: int | None  # None reads whole records, for pretraining
     order: np.ndarray | None = field(default=None, repr=False)  # each code number's place in a visit, if mapped
@@ -83,7 +121,8 @@ class Samples:
         """One sample for each row of a cohort, in its order."""
         labelled = "boolean_value" in rows.column_names
         labels = rows["boolean_value"].to_numpy() if labelled else np.zeros(len(rows), bool)
-        patients, last_days = shards.locate(rows["subject_id"]), rows["last_day"].cast(pa.int32()).to_numpy()
+        patients = shards.locate(rows["subject_id"])
+        last_days = rows["last_day"].cast(pa.int32()).to_numpy()
         lookup, order = vocabulary.lookup_and_order(shards)
         return cls(shards, lookup, patients, last_days, labels, history_months, order)
 
@@ -122,8 +161,11 @@ class Samples:
         Readers may each take one of `shares` stretches of the pass. The batches do not depend on their number.
         """
         order = self.shards.storage_order(self.patients)
-        batches = [order[part] for part in batches_of(self.shards.index["events"][self.patients[order]]) if len(part)]
-        batches = batches[len(batches) * share // shares : len(batches) * (share + 1) // shares]
+        event_counts = self.shards.index["events"][self.patients[order]]
+        batches = [order[part] for part in batches_of(event_counts) if len(part)]
+        first = len(batches) * share // shares
+        end = len(batches) * (share + 1) // shares
+        batches = batches[first:end]
         patients = [self._distinct_patients(rows) for rows in batches]
         records = self.shards.stream([distinct for distinct, _ in patients])
         for rows, (distinct, record), events in zip(batches, patients, records, strict=True):
@@ -136,15 +178,22 @@ class Samples:
         return patients[first], record
 
     def _cut(self, rows: np.ndarray, distinct: np.ndarray, record: np.ndarray, events: np.ndarray) -> Histories:
-        patients, last_days = self.patients[rows], self.last_days[rows].astype(np.int64)
-        # Days are made to rise across all the records, so that one search finds every window.
+        """`events` is (events, 2), the days and code numbers of the `distinct` patients' whole records.
+
+        `record` says which of those records each of `rows` is cut from.
+        """
+        patients = self.patients[rows]
+        last_days = self.last_days[rows].astype(np.int64)
+        # With its record's number in the high bits, a day rises across all records, so one search finds every window.
         timeline = np.repeat(np.arange(len(distinct)) << 33, self.shards.index["events"][distinct]) + events[:, 0]
         if self.order is not None:
             # A mapped visit's codes come in the order that they would have if the source had written them so.
             visit = np.cumsum(np.diff(timeline, prepend=0) != 0)
-            events = events.take(np.argsort(visit << 32 | self.order.take(events[:, 1]), kind="stable"), axis=0)
-        opening = NO_DAY if self.history_months is None else _months_before(last_days, self.history_months)
-        starts, ends = (np.searchsorted(timeline, (record << 33) + day, "right") for day in (opening, last_days))
+            sort_key = (visit << 32) | self.order.take(events[:, 1])
+            events = events.take(np.argsort(sort_key, kind="stable"), axis=0)
+        day_before_window = NO_DAY if self.history_months is None else _months_before(last_days, self.history_months)
+        starts = np.searchsorted(timeline, (record << 33) + day_before_window, "right")
+        ends = np.searchsorted(timeline, (record << 33) + last_days, "right")
         inside = events.take(ragged_range(starts, ends - starts), axis=0)
 
         people = self.shards.index[patients]
@@ -162,12 +211,15 @@ class Samples:
         """Every sample's history, in the samples' own order and in batches of bounded size."""
         return map(self.cut, batches_of(self.shards.index["events"][self.patients]))
 
-    def thinned(self, negatives_per_case: float | None, random: np.random.Generator) -> np.ndarray:
+    def downsample_negatives(self, negatives_per_case: float | None, rng: np.random.Generator) -> np.ndarray:
         """The rows of every case, and of a random draw of the others."""
-        cases, others = np.flatnonzero(self.labels), np.flatnonzero(~self.labels)
-        if negatives_per_case is not None and (wanted := max(1, round(negatives_per_case * len(cases)))) < len(others):
-            others = random.choice(others, wanted, replace=False)
-        return np.sort(np.r_[cases, others])
+        cases = np.flatnonzero(self.labels)
+        negatives = np.flatnonzero(~self.labels)
+        if negatives_per_case is not None:
+            wanted = max(1, round(negatives_per_case * len(cases)))
+            if wanted < len(negatives):
+                negatives = rng.choice(negatives, wanted, replace=False)
+        return np.sort(np.r_[cases, negatives])
 
     def count_codes(self) -> dict[str, int]:
         """The events that a model is given, and how many of them have a code that it does not know."""
@@ -176,7 +228,7 @@ class Samples:
     def require_known_codes(self) -> dict[str, int]:
         """The same counts, unless the average history is mostly unknown. One huge record cannot decide that."""
         counts, share = self._count_codes()
-        if not share <= 0.5:
+        if np.isnan(share) or share > 0.5:
             found = "Every event is of a modality"
             if counts["events"]:
                 found = f"{counts['unknown']:,} of the {counts['events']:,} events have codes"
@@ -187,19 +239,25 @@ class Samples:
         return counts
 
     def _count_codes(self) -> tuple[dict[str, int], float]:
-        totals = np.zeros(4)
+        """The counts, and the mean share of a history that is unknown, which is NaN if all are empty."""
+        events = unknown = histories = 0
+        summed_shares = 0.0
         for _, batch in self.stream():
-            owners = batch.sample[batch.codes == UNKNOWN]
-            shares = (1 / batch.lengths[owners]).sum()
-            totals += np.array([len(batch.codes), len(owners), shares, np.count_nonzero(batch.lengths)])
-        events, unknown, shares, histories = totals.tolist()
-        return {"events": int(events), "unknown": int(unknown)}, round(shares / histories, 9) if histories else np.nan
+            sample_of_unknown = batch.sample[batch.codes == UNKNOWN]
+            events += len(batch.codes)
+            unknown += len(sample_of_unknown)
+            histories += int(np.count_nonzero(batch.lengths))
+            summed_shares += float((1 / batch.lengths[sample_of_unknown]).sum())
+        mean_share = round(summed_shares / histories, 9) if histories else np.nan
+        return {"events": events, "unknown": unknown}, mean_share
 
 
 def _months_before(days: np.ndarray, months: int) -> np.ndarray:
     """Calendar months, where 31 March less one month is the last day of February."""
     dates = days.astype("datetime64[D]")
     month = dates.astype("datetime64[M]")
-    first, following = ((month + np.timedelta64(ahead - months, "M")).astype("datetime64[D]") for ahead in (0, 1))
-    last = following - np.timedelta64(1, "D")
-    return np.minimum(first + (dates - month.astype("datetime64[D]")), last).astype(np.int64)
+    days_into_month = dates - month.astype("datetime64[D]")
+    earlier_month = month - np.timedelta64(months, "M")
+    first = earlier_month.astype("datetime64[D]")
+    last = (earlier_month + np.timedelta64(1, "M")).astype("datetime64[D]") - np.timedelta64(1, "D")
+    return np.minimum(first + days_into_month, last).astype(np.int64)

@@ -39,9 +39,12 @@ _INDEX = np.dtype(
         ("sex", "i1"),
     ]
 )
-# One int64 sorts a batch by patient, day and code.
-_BATCH_ROWS, _BITS, _DAY_ZERO = 1 << 18, 22, 1 << 20
-_MEMBER_EVENTS, _EVENT_BYTES = 1 << 16, 8
+_BATCH_ROWS = 1 << 18
+# One int64 sorts a batch by patient, day and code. The last two have _BITS each, and _DAY_ZERO makes days positive.
+_BITS = 22
+_DAY_ZERO = 1 << 20
+_MEMBER_EVENTS = 1 << 16
+_EVENT_BYTES = 8
 _MICROSECONDS_A_DAY = 86_400_000_000
 # Rows that are not records get these in place of a code number.
 _FACTS = {BIRTH: -1, FEMALE: -2, MALE: -3}
@@ -80,7 +83,10 @@ class Shards:
     @cached_property
     def checksum(self) -> int:
         """Changes with the records and a reviewed map of their codes, and not with where they came from."""
-        return json.loads((self.path / "checksum.json").read_bytes()) ^ (self.mapping.checksum if self.mapping else 0)
+        checksum = json.loads((self.path / "checksum.json").read_bytes())
+        if self.mapping:
+            checksum ^= self.mapping.checksum
+        return checksum
 
     def locate(self, subject_ids: pa.ChunkedArray) -> np.ndarray:
         """Those patients' rows in the index."""
@@ -94,14 +100,18 @@ class Shards:
 
     def stream(self, batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """What `read` gives for each batch, in one pass. The patients must come in the order of storage."""
-        wanted = np.unique(self.index["member"][np.concatenate([*batches, np.zeros(0, int)])])
+        if not batches:
+            return
+        wanted = np.unique(self.index["member"][np.concatenate(batches)])
         members = self._archive.stream(wanted)
-        current, records = -1, np.zeros((0, 2), np.int32)
+        current = -1
+        records = np.zeros((0, 2), np.int32)
         for patients in batches:
             pieces = [records[:0]]
             for member, first, events in self.index[["member", "first", "events"]][patients].tolist():
                 if member != current:
-                    current, records = member, next(members)
+                    current = member
+                    records = next(members)
                 pieces.append(records[first : first + events])
             yield np.concatenate(pieces)
 
@@ -127,7 +137,8 @@ def load_shards(events: Events, cache: Path) -> Shards:
 def _write(events: Events, folder: Path) -> None:
     codes = _number_codes(events.codes)
     pq.write_table(codes, folder / "codes.parquet")
-    parts, checksum = [], zlib.crc32("\n".join(codes["code"].to_pylist()).encode())
+    parts = []
+    checksum = zlib.crc32("\n".join(codes["code"].to_pylist()).encode())
     with ArchiveWriter(folder) as archive, progress("Writing shards", events.info["events"]) as advance:
         for subject_ids, days, numbers in _whole_patients(events.files, codes["code"]):
             index, records = _split_records(subject_ids, days, numbers)
@@ -145,7 +156,8 @@ def _write_members(archive: ArchiveWriter, index: np.ndarray, records: np.ndarra
     """Store a batch's records, and note in its index rows where they lie."""
     starts = np.r_[0, np.cumsum(index["events"])]
     for rows in batches_of(index["events"], _MEMBER_EVENTS):
-        first, end = starts[rows[0]], starts[rows[-1] + 1]
+        first = starts[rows[0]]
+        end = starts[rows[-1] + 1]
         patients = np.c_[index["subject_id"][rows], index["events"][rows]]
         index["member"][rows] = archive.write(records[first:end], patients=patients)
         index["first"][rows] = starts[rows] - first
@@ -163,7 +175,8 @@ def _number_codes(codes: pa.Table) -> pa.Table:
 def _whole_patients(files: list[Path], codes: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, ...]]:
     """Subject IDs, days and code numbers, in batches that never split a patient."""
     numbers = {code: number for number, code in enumerate(codes.to_pylist())} | _FACTS
-    dictionary, lookup = None, np.empty(0, np.int32)
+    dictionary = None
+    lookup = np.empty(0, np.int32)
     for file in files:
         rest: tuple[np.ndarray, ...] = ()
         reader = pq.ParquetFile(file, read_dictionary=["code"])
@@ -175,10 +188,12 @@ def _whole_patients(files: list[Path], codes: pa.ChunkedArray) -> Iterator[tuple
             columns = batch["subject_id"].to_numpy(), days, lookup[batch["code"].indices.to_numpy()]
             if rest:
                 columns = tuple(map(np.concatenate, zip(rest, columns, strict=True)))  # type: ignore[assignment]
-            last_patient = int(np.argmax(columns[0] == columns[0][-1]))
-            rest = tuple(column[last_patient:] for column in columns)
-            if last_patient:
-                yield tuple(column[:last_patient] for column in columns)
+            # The last patient may go on in the next batch.
+            subject_ids = columns[0]
+            last_patient_start = int(np.argmax(subject_ids == subject_ids[-1]))
+            rest = tuple(column[last_patient_start:] for column in columns)
+            if last_patient_start > 0:
+                yield tuple(column[:last_patient_start] for column in columns)
         if rest:
             yield rest
 
@@ -189,18 +204,23 @@ def _split_records(subject_ids: np.ndarray, days: np.ndarray, numbers: np.ndarra
     rows = np.diff(starts, append=len(days))
     patient = np.repeat(np.arange(len(starts)), rows)
     index = np.zeros(len(starts), _INDEX)
-    index["subject_id"], index["birth_day"], index["last_day"] = subject_ids[starts], NO_DAY, NO_DAY
+    index["subject_id"] = subject_ids[starts]
+    index["birth_day"] = NO_DAY
+    index["last_day"] = NO_DAY
 
     facts = np.flatnonzero(numbers < 0)
     births, females, males = (facts[numbers[facts] == _FACTS[code]] for code in (BIRTH, FEMALE, MALE))
     index["birth_day"][patient[births]] = days[births]
-    index["sex"][patient[females]], index["sex"][patient[males]] = 1, 2
+    index["sex"][patient[females]] = 1
+    index["sex"][patient[males]] = 2
     index["events"] = rows - np.bincount(patient[facts], minlength=len(starts))
 
-    keys = (patient << 2 * _BITS | (days + _DAY_ZERO) << _BITS | numbers)[numbers >= 0]
+    keys = ((patient << (2 * _BITS)) | ((days + _DAY_ZERO) << _BITS) | numbers)[numbers >= 0]
     keys.sort()
+    low_bits = (1 << _BITS) - 1
     records = np.empty((len(keys), 2), np.int32)
-    records[:, 0], records[:, 1] = (keys >> _BITS & (1 << _BITS) - 1) - _DAY_ZERO, keys & (1 << _BITS) - 1
+    records[:, 0] = ((keys >> _BITS) & low_bits) - _DAY_ZERO
+    records[:, 1] = keys & low_bits
     has_records = index["events"] > 0
     index["last_day"][has_records] = records[np.cumsum(index["events"])[has_records] - 1, 0]
     return index, records

@@ -43,8 +43,13 @@ class SampleStream:
     def __init__(
         self, samples: Samples, view: View, seed: int | None = None, negatives_per_case: float | None = None
     ) -> None:
-        self.samples, self._view, self._seed, self._negatives_per_case = samples, view, seed, negatives_per_case
-        self._stored = GridShards(samples, view) if isinstance(view, GridView) and seed is not None else None
+        self.samples = samples
+        self._view = view
+        self._seed = seed
+        self._negatives_per_case = negatives_per_case
+        self._stored = None
+        if isinstance(view, GridView) and seed is not None:
+            self._stored = GridShards(samples, view)
         self._order = lru_cache(2)(self._epoch_order)
         self.items_per_epoch: float = len(self._order(0))
 
@@ -66,8 +71,8 @@ class SampleStream:
     def _epoch_order(self, epoch: int) -> np.ndarray:
         if self._seed is None:
             return np.arange(len(self.samples))
-        random = np.random.default_rng([self._seed, epoch])
-        return random.permutation(self.samples.thinned(self._negatives_per_case, random))
+        rng = np.random.default_rng([self._seed, epoch])
+        return rng.permutation(self.samples.downsample_negatives(self._negatives_per_case, rng))
 
 
 class BlockStream:
@@ -77,32 +82,50 @@ class BlockStream:
     """
 
     def __init__(self, records: Samples, view: RecordView, seed: int, *, repeat: bool = True) -> None:
-        self._records, self._view, self._seed, self._repeat = records, view, seed, repeat
-        self._lengths = _record_lengths(records, view) - 1
+        self._records = records
+        self._view = view
+        self._seed = seed
+        self._repeat = repeat
+        self._lengths = _record_lengths(records, view) - 1  # a record's last token is only ever a target
         self._order = lru_cache(2)(self._epoch_order)
         self.tokens = int(self._lengths.sum())
         self.items_per_epoch = self.tokens / view.context
 
     def load(self, start: int, stop: int) -> tuple[Tokens, np.ndarray]:
-        first, count = start * self._view.context, self.targets(start, stop)
-        rows, offsets = [], []
-        for epoch, a, b in _spans(first, first + count, self.tokens):
+        """Records `a b c $` and `d e f g $`, with a context of 4, give these two blocks:
+
+        inputs    a b c | d    e f g
+        targets   b c $ | e    f g $
+        lengths     3     1      3
+        """
+        first = start * self._view.context
+        count = self.targets(start, stop)
+        rows = []
+        offsets = []
+        for epoch, span_start, span_stop in _spans(first, first + count, self.tokens):
             order, starts = self._order(epoch)
-            overlapping = slice(np.searchsorted(starts, a, "right") - 1, np.searchsorted(starts, b))
+            overlapping = slice(np.searchsorted(starts, span_start, "right") - 1, np.searchsorted(starts, span_stop))
             rows.append(order[overlapping])
             offsets.append(starts[overlapping] + epoch * self.tokens - first)
-        tokens, record_starts = self._view.whole(self._records.cut(np.concatenate(rows))), np.concatenate(offsets)
-        cuts = np.union1d(record_starts[1:], np.arange(0, count, self._view.context))
-        # `tokens` also holds each record's last token, which is only ever a target.
-        starts = cuts - record_starts[0] + np.searchsorted(record_starts, cuts, "right") - 1
-        lengths = np.diff(cuts, append=count)
+        tokens = self._view.whole(self._records.cut(np.concatenate(rows)))
+        # These count inputs from the first one wanted, so the first record may start below 0.
+        record_starts = np.concatenate(offsets)
+        block_starts = np.arange(0, count, self._view.context)
+        sequence_starts = np.union1d(record_starts[1:], block_starts)
+        lengths = np.diff(sequence_starts, append=count)
+        # In `tokens`, each earlier record also has its last token.
+        earlier_records = np.searchsorted(record_starts, sequence_starts, "right") - 1
+        starts = sequence_starts - record_starts[0] + earlier_records
         return tokens.pieces(starts, lengths), tokens.ids[ragged_range(starts + 1, lengths)]
 
     def targets(self, start: int, stop: int) -> int:
         end = stop * self._view.context
-        return (end if self._repeat else min(end, self.tokens)) - start * self._view.context
+        if not self._repeat:
+            end = min(end, self.tokens)
+        return end - start * self._view.context
 
     def _epoch_order(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The records in that epoch's order, and the token at which each starts."""
         order = np.random.default_rng([self._seed, epoch]).permutation(len(self._records))
         return order, np.cumsum(self._lengths[order]) - self._lengths[order]
 

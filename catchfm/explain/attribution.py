@@ -1,7 +1,7 @@
 """Each event's contribution to a model's log-odds, and how far the contributions are from adding up."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,16 +15,18 @@ from catchfm.data.ragged import batches_of
 from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import Holdings, fall_without_each_code, shapley_values
-from catchfm.explain.paths import ArrayPaths, Path, paths_of
+from catchfm.explain.deletion import PatientCodes, leave_one_out_effects, shapley_values
+from catchfm.explain.paths import ArrayPaths, GradientPath, paths_of
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 
 TOLERANCE = 0.02
 # The error is a share of the change in log-odds, or of this much where the change is smaller.
-LEAST_CHANGE = 0.05
-_STEPS, _QUICK_STEPS = (12, 24, 48, 96, 192, 384, 768), 3
-_DRAWS, _ORDERS = 64, 2
+MIN_CHANGE = 0.05
+_STEPS = (12, 24, 48, 96, 192, 384, 768)
+_QUICK_STEPS = 3
+_DRAWS = 64
+_ORDERS = 2
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,9 @@ class Attribution:
         cls, histories: Histories, events: np.ndarray, total: np.ndarray, start: np.ndarray, end: np.ndarray
     ) -> "Attribution":
         """`total` is the sum of a method's contributions, which should be the change from `start` to `end`."""
-        error = np.abs(total - (end - start)) / np.maximum(np.abs(end - start), LEAST_CHANGE)
-        return cls(events, start + total - np.bincount(histories.sample, events, len(histories)), end, error)
+        error = np.abs(total - (end - start)) / np.maximum(np.abs(end - start), MIN_CHANGE)
+        remainder = start + total - np.bincount(histories.sample, events, len(histories))
+        return cls(events=events, remainder=remainder, log_odds=end, error=error)
 
 
 class Explainer:
@@ -65,12 +68,14 @@ class Explainer:
 
     def batches(self, samples: Samples) -> Iterator[tuple[np.ndarray, Histories]]:
         """Rows of `samples` and their histories, few enough at a time for a backward pass."""
+        if not len(samples):
+            return
         first = 0
-        on_cpu = self.model.device.type == "cpu"
-        budget = 1 << 13 if self._paths and on_cpu else 1 << 17
-        for histories in samples.batches() if len(samples) else ():
+        needs_gradients = self._paths is not None
+        budget = 1 << 13 if needs_gradients and self.model.device.type == "cpu" else 1 << 17
+        for histories in samples.batches():
             for rows in batches_of(histories.lengths, budget):
-                for within, part in self.model.micro_batches(histories.take(rows), gradients=bool(self._paths)):
+                for within, part in self.model.micro_batches(histories.take(rows), gradients=needs_gradients):
                     yield first + rows[within], part
             first += len(histories)
 
@@ -83,8 +88,8 @@ class Explainer:
             path = self._paths(histories)
             return path.by_event(_integrate(path, _QUICK_STEPS))
         if self.method == "shapley_sampling":
-            holdings = Holdings.of(histories)
-            return holdings.shared_out(fall_without_each_code(self.score, histories, holdings))
+            patient_codes = PatientCodes.of(histories)
+            return patient_codes.share_among_events(leave_one_out_effects(self.score, histories, patient_codes))
         return self(histories).events
 
     def score(self, histories: Histories) -> np.ndarray:
@@ -93,29 +98,32 @@ class Explainer:
     def _tree_shap(self, histories: Histories) -> Attribution:
         view = self.model.view()
         values = sparse.csr_array(self.model.contributions(view(histories)), dtype=np.float64)
-        columns, bias = values[:, :-1], values[:, -1:].toarray().ravel()
+        columns = values[:, :-1]
+        bias = values[:, -1:].toarray().ravel()
         events = by_event(view, histories, columns)
         return Attribution.of(histories, events, columns.sum(1), bias, self.score(histories))
 
     def _shapley_sampling(self, histories: Histories) -> Attribution:
-        holdings = Holdings.of(histories)
-        values = shapley_values(self.score, histories, holdings, _ORDERS)
-        total, start = np.bincount(holdings.sample, values, len(histories)), self.score(histories.emptied())
-        return Attribution.of(histories, holdings.shared_out(values), total, start, self.score(histories))
+        patient_codes = PatientCodes.of(histories)
+        values = shapley_values(self.score, histories, patient_codes, _ORDERS)
+        total = np.bincount(patient_codes.sample, values, len(histories))
+        start = self.score(histories.emptied())
+        return Attribution.of(histories, patient_codes.share_among_events(values), total, start, self.score(histories))
 
     def _integrated_gradients(self, histories: Histories, level: int = 0) -> Attribution:
         """Samples that miss the tolerance are done again with twice the steps."""
         result = self._along_path(histories, lambda path: _integrate(path, _STEPS[level]))
         rows = np.flatnonzero(result.error > TOLERANCE)
         if len(rows) and level + 1 < len(_STEPS):
-            missed, events = histories.take(rows), histories.events_of(rows)
-            finer = self._integrated_gradients(missed, level + 1)
-            for field in fields(Attribution):
-                getattr(result, field.name)[events if field.name == "events" else rows] = getattr(finer, field.name)
+            finer = self._integrated_gradients(histories.take(rows), level + 1)
+            result.events[histories.events_of(rows)] = finer.events
+            result.remainder[rows] = finer.remainder
+            result.log_odds[rows] = finer.log_odds
+            result.error[rows] = finer.error
         return result
 
     def _gradient_shap(self, histories: Histories) -> Attribution:
-        def draw(path: Path) -> np.ndarray:
+        def draw(path: GradientPath) -> np.ndarray:
             shap = GradientShap(_summed(path))
             with isolate_rng():
                 np.random.seed(0)  # Captum draws from the global generator
@@ -125,7 +133,7 @@ class Explainer:
         return self._along_path(histories, draw)
 
     def _deep_lift_shap(self, histories: Histories) -> Attribution:
-        def lift(path: Path) -> np.ndarray:
+        def lift(path: GradientPath) -> np.ndarray:
             # DeepLift is blind to functions that are not modules, such as a log of the counts, so it starts after them.
             network = self.model.network
             first = next(layer for layer in network.modules() if list(layer.parameters(recurse=False)))
@@ -138,7 +146,7 @@ class Explainer:
 
         return self._along_path(histories, lift)
 
-    def _along_path(self, histories: Histories, contributions: Callable[[Path], np.ndarray]) -> Attribution:
+    def _along_path(self, histories: Histories, contributions: Callable[[GradientPath], np.ndarray]) -> Attribution:
         path = self._paths(histories)
         values = contributions(path) if path.end.numel() else np.zeros(0)
         with torch.no_grad():
@@ -146,12 +154,12 @@ class Explainer:
         return Attribution.of(histories, path.by_event(values), path.by_sample(values), start, self.score(histories))
 
 
-def _summed(path: Path) -> Callable[[Tensor], Tensor]:
+def _summed(path: GradientPath) -> Callable[[Tensor], Tensor]:
     """Captum wants a row for each example, which packed inputs lack. Samples are independent, so their sum will do."""
     return lambda points: path.log_odds(points[0]).sum()[None]
 
 
-def _integrate(path: Path, steps: int) -> np.ndarray:
+def _integrate(path: GradientPath, steps: int) -> np.ndarray:
     if not path.end.numel():
         return np.zeros(0)
     method = IntegratedGradients(_summed(path))

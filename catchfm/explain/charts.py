@@ -1,5 +1,6 @@
 """The charts of the explanation pages, in the report's style."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,24 @@ from catchfm.data.views.grid import NO_CODE, GridView
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.evaluation.plotting import GUIDE, Chart, chart_of, new_axes, pen_for, styled, svg_of
 
-_RAISES, _LOWERS = "#b2182b", "#2166ac"
-_LANES, _LABEL_LETTERS = 10, 34
+_RAISES = "#b2182b"
+_LOWERS = "#2166ac"
+_LANES = 10
+_LABEL_LETTERS = 34
 
 
 @styled
 def heat_maps(grid: np.ndarray, view: GridView, vocabulary: Vocabulary) -> str:
     """LUMIC's Figure 2: a map of codes by months for each channel. A row of NaN is hidden."""
-    (channels, codes, months), names = grid.shape, described(vocabulary)
-    figure = Figure(figsize=(11.5, 0.8 + (0.19 * codes + 0.5) * -(-channels // 2)), layout="constrained")
-    # A few cells would otherwise set the scale for all.
-    limit = np.quantile(sizes, 0.995) if len(sizes := np.abs(grid[np.abs(grid) > 0])) else 1
+    channels, codes, months = grid.shape
+    names = described(vocabulary)
+    rows = ceil(channels / 2)
+    figure = Figure(figsize=(11.5, 0.8 + (0.19 * codes + 0.5) * rows), layout="constrained")
+    sizes = np.abs(grid[np.abs(grid) > 0])
+    limit = np.quantile(sizes, 0.995) if len(sizes) else 1  # a few cells would otherwise set the scale for all
     colours = colormaps["RdBu_r"].with_extremes(bad="#d5d9df")
     for number, (ids, values) in enumerate(zip(view.channels, grid, strict=True), start=1):
-        axes = figure.add_subplot(-(-channels // 2), 2, number)
+        axes = figure.add_subplot(rows, 2, number)
         shown = np.array(ids) != NO_CODE
         cells = np.where(shown[:, None], values, np.nan)
         image = axes.pcolormesh(np.arange(months, -1, -1), np.arange(codes + 1), cells, cmap=colours)
@@ -63,7 +68,8 @@ def timeline(days: np.ndarray, values: np.ndarray, named: pa.Table) -> str:
         below.scatter(days[own], np.full(own.sum(), lane), areas, _colours(values[own]), alpha=0.8, lw=0, zorder=3)
     below.set_yticks(range(len(lanes)), _labels(named.take(first[lanes])))
     below.set_ylim(len(lanes) - 0.4, -0.6)
-    below.xaxis.set_major_locator(locator := AutoDateLocator())
+    locator = AutoDateLocator()
+    below.xaxis.set_major_locator(locator)
     below.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return svg_of(figure)
 
@@ -76,7 +82,8 @@ def sparsity_charts(sweep: pa.Table) -> list[Chart]:
         "unexplained_variance": ("Reconstruction error", "Mean squared error, as a share of the embeddings' variance."),
         "dead_share": ("Dead features", "The share of features that no training sample activates."),
     }
-    charts, counts = [], sweep["k"].to_pylist()
+    charts = []
+    counts = sweep["k"].to_pylist()
     for column, (title, caption) in panels.items():
         axes = new_axes("Active features, k", title, log_x=True, percent_x=False)
         axes.plot(counts, sweep[column].to_numpy(), marker="o", markersize=5, **pen_for(0))

@@ -1,5 +1,6 @@
 """From contributions by column, for a view that counts events, to contributions by event."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,10 @@ def by_event(view: View, histories: Histories, contributions: Any) -> np.ndarray
     count = len(histories.codes)
     if not count:
         return np.zeros(0)
-    parts = np.array_split(np.arange(count), -(-count // _EVENTS_AT_ONCE))
-    counted = sparse.vstack([_counted(view, histories, events) for events in parts], "coo")
+    parts = np.array_split(np.arange(count), ceil(count / _EVENTS_AT_ONCE))
+    counted = sparse.vstack([_counted(view, histories, events) for events in parts], "coo")  # (events, columns)
     sample = histories.sample[counted.row]
-    cell = np.unique(sample * counted.shape[1] + counted.col, return_inverse=True)[1]
+    _, cell = np.unique(sample * counted.shape[1] + counted.col, return_inverse=True)  # of (sample, column)
     shares = counted.data / np.bincount(cell, counted.data)[cell]
     values = _rows(contributions)[sample, counted.col] if counted.nnz else 0
     return np.bincount(counted.row, shares * values, count)
@@ -31,13 +32,13 @@ def by_event(view: View, histories: Histories, contributions: Any) -> np.ndarray
 def _counted(view: View, histories: Histories, events: np.ndarray) -> sparse.csr_array:
     """The columns that grow when an event, alone in a history, happens twice on its day."""
 
-    def alone(times: int) -> sparse.csr_array:
-        copies, sample = np.repeat(events, times), histories.sample[events]
-        facts = np.full(len(events), times), histories.age[sample], histories.sex[sample]
-        return _rows(view(Histories(histories.codes[copies], histories.days_before[copies], *facts)))
-
-    return alone(2) - alone(1)
+    once = _rows(view(histories.isolate(events)))
+    twice = _rows(view(histories.isolate(events, times=2)))
+    return twice - once
 
 
 def _rows(values: Any) -> sparse.csr_array:
-    return sparse.csr_array(values if sparse.issparse(values) else values.reshape(len(values), -1), dtype=np.float64)
+    """(samples, columns), from a sparse matrix or from an array of any shape."""
+    if not sparse.issparse(values):
+        values = values.reshape(len(values), -1)
+    return sparse.csr_array(values, dtype=np.float64)

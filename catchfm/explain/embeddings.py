@@ -25,16 +25,16 @@ class Embedder:
     """The gradient of a sample's log-odds by the prediction layer's weights.
 
     That is the layer's input wherever it is applied once, as to an EOS state, and the pooled inputs wherever its
-    outputs are pooled. The prediction layer is the last of the linear layers with the fewest outputs.
+    outputs are pooled. The plugin's `head` names that layer.
     """
 
     def __init__(self, model: Plugin) -> None:
-        named = model.network.named_modules() if isinstance(model, GradientPlugin) else ()
-        layers = {name: layer for name, layer in named if isinstance(layer, nn.Linear)}
-        if not isinstance(model, GradientPlugin) or not layers:
+        head = model.head(model.network) if isinstance(model, GradientPlugin) else None
+        if not isinstance(model, GradientPlugin) or head is None:
             raise UserError("This model has no patient embedding. Use a run of a neural network.")
-        self._model, self._view = model.eval(), model.view()
-        self._head = layers[min(reversed(layers), key=lambda name: layers[name].out_features)]
+        self._model = model.eval()
+        self._view = model.view()
+        self._head = head
         # The log-odds move by this times any change in the embedding.
         self.readout = self._head.weight.detach().flatten().cpu().numpy()
 
@@ -48,30 +48,36 @@ class Embedder:
 
     def _embed(self, histories: Histories) -> tuple[Tensor, Tensor]:
         """One forward pass, and two backward passes that stop at the prediction layer."""
-        calls: list[tuple[Tensor, Tensor]] = []
+        head_inputs: list[Tensor] = []
+        head_outputs: list[Tensor] = []
 
-        def note(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-            calls.append((inputs[0].detach(), output.detach().requires_grad_()))
-            return calls[-1][1]
+        def capture(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+            head_inputs.append(inputs[0].detach())
+            head_outputs.append(output.detach().requires_grad_())
+            return head_outputs[-1]
 
         network = self._model.network
         frozen = {name: weight.detach() for name, weight in network.named_parameters()}
-        with self._head.register_forward_hook(note), torch.enable_grad():
+        with self._head.register_forward_hook(capture), torch.enable_grad():
             log_odds = functional_call(network, frozen, (self._model.on_device(self._view(histories)),))
-        if not calls:
+        if not head_outputs:
             raise UserError("This model has no patient embedding, as its network never calls its prediction layer.")
-        outputs = [output for _, output in calls]
-        numbers = torch.arange(1, len(log_odds) + 1).to(log_odds)
-        plain, numbered = (
-            _rows(torch.autograd.grad(log_odds, outputs, scale, retain_graph=True)) for scale in (numbers**0, numbers)
-        )
-        # Each row of the layer belongs to one sample, so the ratio of its two gradients is that sample's number.
-        owner = ((numbered.double() * plain).sum(1) / plain.double().square().sum(1)).nan_to_num(1).round().long() - 1
-        inputs = _rows([each for each, _ in calls]).float()
-        empty = inputs.new_zeros(len(log_odds), inputs.shape[1])
-        owner = owner.clamp(0, len(log_odds) - 1)
-        vectors = [empty.index_add(0, owner, inputs * weights[:, None]) for weights in plain.T]
-        return torch.cat(vectors, 1), log_odds.detach()
+
+        def gradients(sample_weights: Tensor) -> Tensor:
+            """(rows, outputs), where a row is one use of the layer: on a sample, a token or a visit."""
+            return _rows(torch.autograd.grad(log_odds, head_outputs, sample_weights, retain_graph=True))
+
+        # Each row belongs to one sample, so weighting sample n by n multiplies that row's gradient by n.
+        count = len(log_odds)
+        plain = gradients(torch.ones_like(log_odds))
+        numbered = gradients(torch.arange(1, count + 1).to(log_odds))
+        ratio = (numbered.double() * plain).sum(1) / plain.double().square().sum(1)
+        sample_of_row = (ratio.nan_to_num(1).round().long() - 1).clamp(0, count - 1)
+
+        inputs = _rows(head_inputs).float()  # (rows, width)
+        zeros = inputs.new_zeros(count, inputs.shape[1])
+        by_output = [zeros.index_add(0, sample_of_row, inputs * weights[:, None]) for weights in plain.T]
+        return torch.cat(by_output, 1), log_odds.detach()  # (samples, outputs * width) and (samples,)
 
 
 def _rows(tensors: Sequence[Tensor]) -> Tensor:
@@ -100,8 +106,12 @@ def write_embeddings(embed: Callable[[Histories], np.ndarray], people: People, f
             first += len(vectors)
 
     parts = tables()
-    head = next(parts)
-    with storage.atomic(file) as partial, partial.open("wb") as handle, pq.ParquetWriter(handle, head.schema) as writer:
-        writer.write_table(head)
+    first_part = next(parts)
+    with (
+        storage.atomic(file) as partial,
+        partial.open("wb") as handle,
+        pq.ParquetWriter(handle, first_part.schema) as writer,
+    ):
+        writer.write_table(first_part)
         for table in parts:
             writer.write_table(table)

@@ -1,16 +1,20 @@
 """A run's patient embeddings and checkpoints, for use outside catchfm."""
 
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm.data.samples import Histories
 from catchfm.errors import UserError
 from catchfm.explain.embeddings import Embedder, write_embeddings
-from catchfm.explain.hugging_face import GptNeoX
 from catchfm.explain.people import ExplainedRun
 from catchfm.run_folder import RunFolder
+from catchfm.training.gradient import Decoder
 from catchfm.training.saved import SavedModel
+from catchfm.training.trainer import on_best_device
 
 
 def export_embeddings(run: ExplainedRun, file: Path, *, as_of: str | None, split: str) -> str:
@@ -18,8 +22,7 @@ def export_embeddings(run: ExplainedRun, file: Path, *, as_of: str | None, split
     run.results_folder(file.parent)
     if file.suffix != ".parquet" or (file.exists() and "embedding" not in _columns(file)):
         raise UserError(f"--embeddings must be a new .parquet file, or one of earlier embeddings, and not {file}.")
-    decoder = GptNeoX(run.saved) if GptNeoX.fits(run.saved) else None
-    embed = decoder.embedder(run.trainer) if decoder and decoder.predicts_codes else Embedder(run.model)
+    embed = _embedder(run)
     people = run.eligible(as_of) if as_of else run.of_split(split)
     if not len(people):
         raise UserError(f"The run has nobody in {split}. Choose another --split.")
@@ -29,18 +32,29 @@ def export_embeddings(run: ExplainedRun, file: Path, *, as_of: str | None, split
 
 def export_checkpoints(run: ExplainedRun, out: Path) -> str:
     """Write out/pretrained and out/fine_tuned, where the run has such weights, and say what they are."""
-    if not GptNeoX.fits(run.saved):
-        raise UserError(f"Only a GPT-NeoX decoder has a Hugging Face form, and this run is {run.saved.card['plugin']}.")
+    run.saved.verify()
     if (out / "model.json").exists() or any(out.glob("*/model.json")):
         raise UserError(f"{out} holds a catchfm model. Give --hugging-face a folder of its own.")
-    earlier, lines = RunFolder(run.path).pretrained, []
-    for decoder in map(GptNeoX, [SavedModel(earlier), run.saved] if earlier.is_dir() else [run.saved]):
-        folder = out / ("pretrained" if decoder.predicts_codes else "fine_tuned")
-        decoder.write(folder)
-        head = "an adaptive output layer" if decoder.predicts_codes else "the risk head"
-        note = f" (hidden states only: Hugging Face has no form for {head})" * (decoder.architecture == "GPTNeoXModel")
-        lines.append(f"{folder}: {decoder.architecture}{note}")
+    models = [run.saved]
+    pretrained = RunFolder(run.path).pretrained
+    if pretrained.is_dir():
+        models.insert(0, SavedModel(pretrained))
+    lines = []
+    for saved in models:
+        model = saved.new_model()
+        line = model.export_hugging_face(saved.path, out) if isinstance(model, Decoder) else None
+        if line is None:
+            raise UserError(f"Only a GPT-NeoX decoder has a Hugging Face form, and this run is {saved.card['plugin']}.")
+        lines.append(line)
     return "\n".join(lines)
+
+
+def _embedder(run: ExplainedRun) -> Callable[[Histories], np.ndarray]:
+    model = run.saved.new_model()
+    if isinstance(model, Decoder) and (embed := model.load_pretrained_embedder(run.saved.path)):
+        on_best_device(model, run.trainer)
+        return embed
+    return Embedder(run.model)
 
 
 def _columns(file: Path) -> list[str]:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from catchfm.data.samples import Histories
-from catchfm.explain.deletion import Holdings, Score, fall_without_each_code, score_variants
+from catchfm.explain.deletion import PatientCodes, Score, leave_one_out_effects, score_variants
 
 # Pruning must keep this share of the activation, and a substitute this share of what its code gave.
 _KEPT_SHARE = 0.5
-_LEAST_SALIENCY, _MOST_CODES, _CANDIDATES = 0.03, 4, 3
+_MIN_SALIENCY = 0.03
+_MAX_CODES = 4
+_CANDIDATES = 3
 
 
 @dataclass(frozen=True)
@@ -33,37 +35,41 @@ def neuron_graph(
     activation: Score, examples: Histories, shown: np.ndarray, similar: Callable[[int], np.ndarray]
 ) -> Graph:
     """`shown` marks the codes that may be named, and `similar` gives those most like a code, nearest first."""
-    rest = activation(examples.emptied())
-    gain = activation(examples) - rest
-    if not len(driven := np.flatnonzero(gain > 1e-4)):
+    baseline = activation(examples.emptied())
+    gain = activation(examples) - baseline
+    driven = np.flatnonzero(gain > 1e-4)
+    if not len(driven):
         return Graph([], 0)
-    rest = rest[driven]
-    pruned = prune(activation, examples.take(driven), rest + _KEPT_SHARE * gain[driven])
+    baseline = baseline[driven]
+    pruned = prune(activation, examples.take(driven), baseline + _KEPT_SHARE * gain[driven])
 
-    holdings = Holdings.of(pruned)
-    falls = fall_without_each_code(activation, pruned, holdings)
-    shares = np.clip(falls / (activation(pruned) - rest)[holdings.sample], -1, 1)
-    saliency = np.bincount(holdings.code, shares, len(shown)) * shown / len(driven)
+    patient_codes = PatientCodes.of(pruned)
+    falls = leave_one_out_effects(activation, pruned, patient_codes)
+    shares = np.clip(falls / (activation(pruned) - baseline)[patient_codes.sample], -1, 1)
+    saliency = np.bincount(patient_codes.code, shares, len(shown)) * shown / len(driven)
     nodes = []
-    for code in np.argsort(-saliency)[:_MOST_CODES].tolist():
-        if saliency[code] >= _LEAST_SALIENCY:
-            own = holdings.code == code
-            holders, candidates = pruned.take(holdings.sample[own]), similar(code)[:_CANDIDATES]
+    for code in np.argsort(-saliency)[:_MAX_CODES].tolist():
+        if saliency[code] >= _MIN_SALIENCY:
+            own = patient_codes.code == code
+            holders = pruned.take(patient_codes.sample[own])
+            candidates = similar(code)[:_CANDIDATES]
             least = activation(holders).mean() - (1 - _KEPT_SHARE) * falls[own].mean()
             kept = [
                 other for other in candidates.tolist() if activation(_swapped(holders, code, other)).mean() >= least
             ]
             nodes.append(Node(code, float(saliency[code]), kept))
-    return Graph(nodes, int(np.median(pruned.days_before[np.cumsum(pruned.lengths) - pruned.lengths])))
+    return Graph(nodes, int(np.median(pruned.days_before[pruned.starts])))
 
 
 def prune(activation: Score, histories: Histories, least: np.ndarray) -> Histories:
     """Each history's newest 1, 2, 4, ... visits: the fewest that give at least that activation."""
-    later = np.cumsum(histories.visits)[histories.sample] - np.cumsum(histories.opens_visit)
+    later = histories.later_visits
     sizes = 2 ** np.arange(int(histories.visits.max()).bit_length() + 1)
-    rows, size = np.repeat(np.arange(len(histories)), len(sizes)), np.tile(sizes, len(histories))
+    rows = np.repeat(np.arange(len(histories)), len(sizes))
+    size = np.tile(sizes, len(histories))
     values = score_variants(activation, histories, rows, lambda variant, event: later[event] < size[variant])
-    fewest = sizes[(values.reshape(-1, len(sizes)) >= least[:, None]).argmax(1)]
+    is_enough = values.reshape(-1, len(sizes)) >= least[:, None]  # (histories, sizes)
+    fewest = sizes[is_enough.argmax(1)]
     return histories.keep(later < fewest[histories.sample])
 
 

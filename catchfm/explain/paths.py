@@ -21,11 +21,12 @@ from catchfm.training.gradient import GradientPlugin
 # A code ID carries its event's number in the bits above these, through the view and the network, to an embedding layer.
 _ID_BITS = 40
 _ID_MASK = (1 << _ID_BITS) - 1
-_TYPICAL_SAMPLES, _TYPICAL_EVENTS = 128, 8
+_TYPICAL_SAMPLES = 128
+_TYPICAL_EVENTS = 8
 
 
 @dataclass(frozen=True)
-class Path:
+class GradientPath:
     log_odds: Callable[[Tensor], Tensor]  # of each sample, at any point of the path
     start: Tensor
     end: Tensor
@@ -36,9 +37,9 @@ class Path:
 class _TaggedText(TextView):
     """Passes an event's number on to each token of its description."""
 
-    def spelt(self, codes: Tokens) -> Tokens:
+    def to_text(self, codes: Tokens) -> Tokens:
         phrases = codes.ids & _ID_MASK
-        text = super().spelt(codes._replace(ids=phrases))
+        text = super().to_text(codes._replace(ids=phrases))
         return text._replace(ids=text.ids + np.repeat(codes.ids - phrases, self.sizes[phrases]))
 
 
@@ -47,12 +48,13 @@ class ArrayPaths:
 
     def __init__(self, model: GradientPlugin) -> None:
         self._model = model
-        self._network, self._view = model.network, model.view()
+        self._network = model.network
+        self._view = model.view()
 
-    def __call__(self, histories: Histories) -> Path:
+    def __call__(self, histories: Histories) -> GradientPath:
         start, end = (self._model.on_device(self._view(each)).float() for each in (histories.emptied(), histories))
         events = partial(by_event, self._view, histories)
-        return Path(self._network, start, end, events, lambda values: values.reshape(len(values), -1).sum(1))
+        return GradientPath(self._network, start, end, events, lambda values: values.reshape(len(values), -1).sum(1))
 
 
 class EmbeddingPaths:
@@ -64,34 +66,38 @@ class EmbeddingPaths:
 
     def __init__(self, model: GradientPlugin, typical: Histories) -> None:
         self._model = model
-        self._network, self._view = model.network, model.view()
-        if isinstance(text := self._view, TextView):
-            self._view = _TaggedText(**{field.name: getattr(text, field.name) for field in fields(text)})
+        self._network = model.network
+        self._view = model.view()
+        if isinstance(self._view, TextView):
+            settings = {field.name: getattr(self._view, field.name) for field in fields(self._view)}
+            self._view = _TaggedText(**settings)
         self.blanks: dict[Tensor, Tensor] = {}
 
-        def note(table: Tensor, ids: Tensor, events: Tensor) -> Tensor:
+        def record_blank(table: Tensor, ids: Tensor, events: Tensor) -> Tensor:
             self.blanks[table] = table[ids[events > 0]].mean(0)
             return table[ids]
 
-        with torch.no_grad(), _LookUps(note):
+        with torch.no_grad(), _LookUps(record_blank):
             self._network(self._tagged(typical))
 
-    def __call__(self, histories: Histories) -> Path:
-        inputs, count = self._tagged(histories), len(histories.codes)
+    def __call__(self, histories: Histories) -> GradientPath:
+        inputs = self._tagged(histories)
+        count = len(histories.codes)
 
         def log_odds(gates: Tensor) -> Tensor:
-            every = torch.cat([gates.new_ones(1), gates])
+            all_gates = torch.cat([gates.new_ones(1), gates])  # the first is for tokens that are not events
 
             def gated(table: Tensor, ids: Tensor, events: Tensor) -> Tensor:
-                share = every[events].view(*ids.shape, *[1] * (table.ndim - 1))
+                vector_axes = (1,) * (table.ndim - 1)
+                share = all_gates[events].view(*ids.shape, *vector_axes)
                 return torch.lerp(self.blanks[table], table.detach()[ids], share)
 
             with _LookUps(gated):
-                return self._network(inputs) + 0 * every.sum()  # a gradient is needed even if no event is read
+                return self._network(inputs) + 0 * all_gates.sum()  # a gradient is needed even if no event is read
 
         by_sample = partial(np.bincount, histories.sample, minlength=len(histories))
         end = torch.ones(count, device=self._model.device)
-        return Path(log_odds, 0 * end, end, np.asarray, by_sample)
+        return GradientPath(log_odds, torch.zeros_like(end), end, np.asarray, by_sample)
 
     def _tagged(self, histories: Histories) -> Any:
         tags = np.arange(1, len(histories.codes) + 1) << _ID_BITS
@@ -127,7 +133,18 @@ class _LookUps(TorchFunctionMode):
 
 
 def paths_of(model: GradientPlugin) -> ArrayPaths | EmbeddingPaths | None:
-    """Whichever kind of path ends at the model's own scores on a made-up batch."""
+    """The kind of path that the plugin's `code_input` calls for."""
+    if model.code_input == "counts":
+        return ArrayPaths(model)
+    if model.code_input == "embeddings":
+        return EmbeddingPaths(model, _typical_histories(model.vocabulary))
+    if model.code_input is None:
+        return _paths_by_trial(model)
+    return None
+
+
+def _paths_by_trial(model: GradientPlugin) -> ArrayPaths | EmbeddingPaths | None:
+    """For a plugin that declares nothing: whichever kind of path ends at its own scores on a made-up batch."""
     typical = _typical_histories(model.vocabulary)
     if not any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in model.modules()):
         return ArrayPaths(model) if isinstance(model.view()(typical), np.ndarray) else None
@@ -143,8 +160,9 @@ def paths_of(model: GradientPlugin) -> ArrayPaths | EmbeddingPaths | None:
 
 def _typical_histories(vocabulary: Vocabulary) -> Histories:
     """Short histories in which each code is as frequent as it was in training."""
-    count, running = _TYPICAL_SAMPLES * _TYPICAL_EVENTS, np.cumsum(vocabulary.table["count"].to_numpy())
-    codes = np.searchsorted(running, (np.arange(count) + 0.5) / count * running[-1])
-    days = np.tile(30 * np.arange(_TYPICAL_EVENTS)[::-1], _TYPICAL_SAMPLES)
-    facts = (np.full(_TYPICAL_SAMPLES, value) for value in (_TYPICAL_EVENTS, 60.0, 1))
-    return Histories(codes.reshape(_TYPICAL_EVENTS, -1).T.ravel(), days, *facts)
+    count = _TYPICAL_SAMPLES * _TYPICAL_EVENTS
+    cumulative_counts = np.cumsum(vocabulary.table["count"].to_numpy())
+    quantiles = (np.arange(count) + 0.5) / count
+    codes = np.searchsorted(cumulative_counts, quantiles * cumulative_counts[-1])
+    days_before = 30 * np.arange(_TYPICAL_EVENTS)[::-1]
+    return Histories.made_up(codes.reshape(_TYPICAL_EVENTS, _TYPICAL_SAMPLES).T, days_before, age=60.0, sex=1)

@@ -42,7 +42,8 @@ class People:
 
     def once_each(self, order: np.ndarray) -> np.ndarray:
         """That order of rows, with only the first of each patient."""
-        return order[np.sort(np.unique(self.samples.patients[order], return_index=True)[1])]
+        _, first = np.unique(self.samples.patients[order], return_index=True)
+        return order[np.sort(first)]
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ class ExplainedRun:
     def results_folder(self, out: Path | None) -> Path:
         """By default the run's own. A model folder is made to be shared, so nothing about patients goes there."""
         folder = out.expanduser() if out else self.path
-        if folder.resolve().is_relative_to(self.saved.path.resolve()) and self.saved.card:
+        if folder.resolve().is_relative_to(self.saved.path.resolve()):
+            self.saved.verify()  # a folder that is no model has an error of its own
             raise UserError("A model folder must hold nothing about patients. Write to another folder.")
         if folder.is_file():
             raise UserError(f"{folder} is a file. Give a folder for the results.")
@@ -94,7 +96,8 @@ class ExplainedRun:
         data = self._data
         if not data.cohort:
             samples = data.records(split, self.saved.vocabulary)
-            ids, days = data.shards.index["subject_id"][samples.patients], samples.last_days.astype("datetime64[D]")
+            ids = data.shards.index["subject_id"][samples.patients]
+            days = samples.last_days.astype("datetime64[D]")
             rows = pa.table({"subject_id": ids, "last_day": days})
             return People(data.events.with_source_ids(rows), samples, data.events)
         rows = self._measured(data.cohort.population(split)) if split == "held_out" else data.rows(split)
@@ -119,7 +122,7 @@ class ExplainedRun:
 
     @cached_property
     def _data(self) -> Prepared:
-        assert self.saved.card
+        self.saved.verify()
         if not self._settings:
             raise UserError(f"{self.path} is a model alone, with no patients of its own. Give its whole run folder.")
         given = parse_overrides(self.overrides)

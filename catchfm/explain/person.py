@@ -14,28 +14,31 @@ from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.tables import write_csv
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import timeline
-from catchfm.explain.deletion import Holdings
+from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun
 
 
 def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, method: str | None) -> float:
     """Write person.csv and person.html, which only their owner can read, and return the completeness error."""
-    explainer, everyone = Explainer(run.model, method), run.eligible(as_of)
-    if (row := pc.index(everyone.rows["source_id"], source_id).as_py()) < 0:
+    explainer = Explainer(run.model, method)
+    everyone = run.eligible(as_of)
+    row = pc.index(everyone.rows["source_id"], source_id).as_py()
+    if row < 0:
         raise UserError(
             f"None of the {len(everyone):,} people eligible as of {as_of} has that ID. "
             "Give a subject_id from the ranked list, with that list's --as-of and data."
         )
     person = everyone[np.array([row])]
     history = person.samples.cut(np.array([0]))
-    result, holdings = explainer(history), Holdings.of(history)
+    result = explainer(history)
+    patient_codes = PatientCodes.of(history)
     named = described(run.model.vocabulary)
     days = (person.samples.last_days[0] - history.days_before).astype("datetime64[D]")
     events = named.take(history.codes).add_column(0, "date", pa.array(days))
     events = events.append_column("contribution", pa.array(result.events))
     events = events.sort_by([("date", "descending"), ("contribution", "descending")])
-    codes = named.take(holdings.code).append_column("contribution", pa.array(holdings.totals(result.events)))
-    codes = codes.append_column("times", pa.array(holdings.totals(np.ones(len(days)))))
+    codes = named.take(patient_codes.code).append_column("contribution", pa.array(patient_codes.totals(result.events)))
+    codes = codes.append_column("times", pa.array(patient_codes.totals(np.ones(len(days)))))
 
     write_csv(out / "person.csv", events)
     write_page(

@@ -16,7 +16,7 @@ from catchfm.evaluation.pages import write_page
 from catchfm.evaluation.tables import write_csv
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import heat_maps
-from catchfm.explain.deletion import Holdings
+from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun, People
 from catchfm.progress import progress
 
@@ -25,7 +25,7 @@ GROUPS = {"highest": "at highest risk", "cases": "who were later diagnosed", "ra
 
 
 @dataclass(frozen=True)
-class Population:
+class PopulationAttribution:
     codes: pa.Table  # by falling contribution
     errors: np.ndarray  # each person's completeness error
     falls: dict[str, float]  # in mean log-odds, when each person's top codes or random ones are deleted
@@ -40,21 +40,28 @@ class Population:
         )
 
 
-def explain_population(explainer: Explainer, samples: Samples, min_count: int) -> Population:
+def explain_population(explainer: Explainer, samples: Samples, min_count: int) -> PopulationAttribution:
     """Codes that fewer than `min_count` of the samples have are left out, so give one sample for each person."""
-    vocabulary, view, random = explainer.model.vocabulary, explainer.model.view(), np.random.default_rng(0)
+    vocabulary = explainer.model.vocabulary
+    view = explainer.model.view()
+    rng = np.random.default_rng(0)
     people, signed, absolute = np.zeros((3, len(vocabulary)))
     grid = np.zeros(view.shape) if isinstance(view, GridView) else None
-    errors, falls = [], {"top": 0.0, "random": 0.0}
+    errors = []
+    falls = {"top": 0.0, "random": 0.0}
     with progress("Attributing", len(samples)) as advance:
         for rows, histories in explainer.batches(samples):
-            result, holdings = explainer(histories), Holdings.of(histories)
-            values = holdings.totals(result.events)
-            for total, weights in (people, None), (signed, values), (absolute, np.abs(values)):
-                total += np.bincount(holdings.code, weights, len(vocabulary))
+            result = explainer(histories)
+            patient_codes = PatientCodes.of(histories)
+            values = patient_codes.totals(result.events)
+            people += np.bincount(patient_codes.code, minlength=len(vocabulary))
+            signed += np.bincount(patient_codes.code, values, len(vocabulary))
+            absolute += np.bincount(patient_codes.code, np.abs(values), len(vocabulary))
             # The random codes are among those that the model reads, since deleting others proves nothing.
-            for name, order in {"top": values, "random": random.random(len(values)) + (values != 0)}.items():
-                kept = histories.keep((holdings.ranks(order) >= DELETED_CODES)[holdings.of_event])
+            is_read = values != 0
+            priorities = {"top": values, "random": rng.random(len(values)) + is_read}
+            for name, order in priorities.items():
+                kept = histories.keep((patient_codes.ranks(order) >= DELETED_CODES)[patient_codes.of_event])
                 falls[name] += float((result.log_odds - explainer.score(kept)).sum()) / len(samples)
             if grid is not None:
                 grid += _by_cell(view, histories, result.events) / len(samples)
@@ -74,12 +81,12 @@ def explain_population(explainer: Explainer, samples: Samples, min_count: int) -
     if grid is not None:
         grid[people[view.channels] < min_count] = np.nan
     table = table.sort_by([("contribution", "descending"), ("code", "ascending")])
-    return Population(table, np.concatenate(errors), falls, grid)
+    return PopulationAttribution(table, np.concatenate(errors), falls, grid)
 
 
 def write_population(
     run: ExplainedRun, out: Path, *, as_of: str | None, who: str, count: int, method: str | None
-) -> Population:
+) -> PopulationAttribution:
     """Write attribution.csv and attribution.html."""
     if who not in GROUPS:
         raise unknown("group", who, GROUPS)
@@ -90,12 +97,13 @@ def write_population(
     people = everyone[everyone.once_each(_order(run, everyone, who))[:count]]
     result = explain_population(explainer, people.samples, run.min_count)
     view: Any = run.model.view()
+    group = f"people {GROUPS[who]}, as of {as_of}" if as_of else f"held-out patients {GROUPS[who]}"
     write_csv(out / "attribution.csv", result.codes)
     write_page(
         out / "attribution.html",
         "attribution.html",
         **run.context(people),
-        group=f"{'people' if as_of else 'held-out patients'} {GROUPS[who]}" + (f", as of {as_of}" if as_of else ""),
+        group=group,
         method=explainer.method,
         result=result,
         codes=result.codes.to_pylist(),
@@ -116,9 +124,9 @@ def _order(run: ExplainedRun, people: People, who: str) -> np.ndarray:
 
 def _by_cell(view: GridView, histories: Histories, values: np.ndarray) -> np.ndarray:
     """The sum of the events' values in each cell of the grid."""
-    sums, events = np.zeros(view.shape), np.flatnonzero(values)
+    sums = np.zeros(view.shape)
+    events = np.flatnonzero(values)
     for part in np.split(events, range(4096, len(events), 4096)):
-        ones = np.ones(len(part), np.int64)
-        event, *cell = np.nonzero(view(Histories(histories.codes[part], histories.days_before[part], ones, ones, ones)))
+        event, *cell = np.nonzero(view(histories.isolate(part)))
         np.add.at(sums, tuple(cell), values[part][event])
     return sums

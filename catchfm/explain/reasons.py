@@ -7,7 +7,7 @@ from catchfm.data.samples import Samples
 from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.explain.attribution import Explainer
-from catchfm.explain.deletion import Holdings
+from catchfm.explain.deletion import PatientCodes
 from catchfm.progress import progress
 from catchfm.training.plugin import Plugin
 
@@ -19,20 +19,23 @@ def reasons(model: Plugin, samples: Samples, count: int) -> pa.Table:
 
     Only codes that raise the risk are reasons, so later columns may be null.
     """
-    codes, dates = np.full((count, len(samples)), UNKNOWN), np.full((count, len(samples)), None)
+    codes = np.full((count, len(samples)), UNKNOWN)
+    dates = np.full((count, len(samples)), None)
     explainer = Explainer(model)
     with progress("Finding reasons", len(samples)) as advance:
         for rows, histories in explainer.batches(samples):
-            holdings = Holdings.of(histories)
-            values = np.where(holdings.code == UNKNOWN, 0, holdings.totals(explainer.ranking(histories)))
-            ranks = holdings.ranks(values)
+            patient_codes = PatientCodes.of(histories)
+            values = np.where(patient_codes.code == UNKNOWN, 0, patient_codes.totals(explainer.ranking(histories)))
+            ranks = patient_codes.ranks(values)
             days = (samples.last_days[rows][histories.sample] - histories.days_before).astype("datetime64[D]")
-            for holding in np.flatnonzero((ranks < count) & (values > 0)):
-                cell = ranks[holding], rows[holdings.sample[holding]]
-                codes[cell], dates[cell] = holdings.code[holding], _listed(days[holdings.of_event == holding])
+            for pair in np.flatnonzero((ranks < count) & (values > 0)):
+                cell = ranks[pair], rows[patient_codes.sample[pair]]
+                codes[cell] = patient_codes.code[pair]
+                dates[cell] = _listed(days[patient_codes.of_event == pair])
             advance(len(rows))
 
-    columns, names = dict[str, pa.Array](), described(model.vocabulary)
+    columns = dict[str, pa.Array]()
+    names = described(model.vocabulary)
     for number, (ids, days) in enumerate(zip(codes, dates, strict=True), start=1):
         named = names.take(pa.array(ids, mask=ids == UNKNOWN))
         columns |= {f"reason_{number}_{name}": named[name] for name in ("code", "description")}
@@ -44,4 +47,5 @@ def _listed(days: np.ndarray) -> str:
     """Newest first."""
     distinct = np.unique(days)[::-1].astype(str)
     earlier = len(distinct) - _DATES_SHOWN
-    return "; ".join(distinct[:_DATES_SHOWN]) + (f" and {earlier} earlier" if earlier > 0 else "")
+    shown = "; ".join(distinct[:_DATES_SHOWN])
+    return f"{shown} and {earlier} earlier" if earlier > 0 else shown

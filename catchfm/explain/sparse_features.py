@@ -24,12 +24,20 @@ from catchfm.metrics.tally import MetricTally
 from catchfm.progress import progress
 from catchfm.screening import with_log_odds
 
-_EXAMPLES, _MOST_SUBSTITUTES = 10, 4096
+_EXAMPLES = 10
+_MAX_SUBSTITUTES = 4096
 _FEATURES = pa.schema(
-    {"feature": pa.int64()}
-    | dict.fromkeys(("active_in_cases", "active_in_others", "effect"), pa.float64())
-    | {"days": pa.int64(), "code": pa.string(), "description": pa.string()}
-    | {"saliency": pa.float64(), "substitutes": pa.string()}
+    {
+        "feature": pa.int64(),
+        "active_in_cases": pa.float64(),
+        "active_in_others": pa.float64(),
+        "effect": pa.float64(),
+        "days": pa.int64(),
+        "code": pa.string(),
+        "description": pa.string(),
+        "saliency": pa.float64(),
+        "substitutes": pa.string(),
+    }
 )
 
 
@@ -50,7 +58,7 @@ class SparseSettings:
 
 
 @dataclass(frozen=True)
-class Embedded:
+class EmbeddedPeople:
     people: People
     vectors: np.ndarray
     log_odds: np.ndarray
@@ -58,25 +66,32 @@ class Embedded:
     @classmethod
     def of(cls, people: People, embedder: Embedder, most: int) -> Self:
         """Cases come first, up to half of the rows, and the rest are drawn at random."""
-        random, labels = np.random.default_rng(0), people.samples.labels
-        cases = random.permutation(np.flatnonzero(labels))[: most // 2]
-        people = people[np.sort(np.r_[cases, random.permutation(np.flatnonzero(~labels))[: most - len(cases)]])]
-        parts = map(embedder.with_log_odds, embedded_batches(people.samples))
-        return cls(people, *map(np.concatenate, zip(*parts, strict=True)))
+        rng = np.random.default_rng(0)
+        labels = people.samples.labels
+        cases = rng.permutation(np.flatnonzero(labels))[: most // 2]
+        others = rng.permutation(np.flatnonzero(~labels))[: most - len(cases)]
+        people = people[np.sort(np.r_[cases, others])]
+        batches = [embedder.with_log_odds(histories) for histories in embedded_batches(people.samples)]
+        vectors, log_odds = zip(*batches, strict=True)
+        return cls(people, np.concatenate(vectors), np.concatenate(log_odds))
 
 
 def write_sparse_features(run: ExplainedRun, out: Path, settings: SparseSettings) -> tuple[pa.Table, pa.Table]:
     """Write sparsity.csv, sparse_features.csv and sparse_features.html, and return the two tables."""
     embedder = Embedder(run.model)
-    train, held_out = (Embedded.of(run.of_split(split), embedder, settings.rows) for split in ("train", "held_out"))
+    train, held_out = (
+        EmbeddedPeople.of(run.of_split(split), embedder, settings.rows) for split in ("train", "held_out")
+    )
     counts = sorted({k for k in (*settings.sweep, settings.k) if k <= settings.features})
-    coders = {}
+    autoencoders = {}
     with progress("Fitting autoencoders", len(counts)) as advance:
         for k in counts:
-            coders[k] = SparseAutoencoder.fit(train.vectors, settings.features, k, settings.steps)
+            autoencoders[k] = SparseAutoencoder.fit(train.vectors, settings.features, k, settings.steps)
             advance(1)
-    sweep = pa.Table.from_pylist([_measure(run, coder, embedder, train, held_out) for coder in coders.values()])
-    features = _describe(run, coders[settings.k], embedder, train, settings.explained)
+    sweep = pa.Table.from_pylist(
+        [_measure(run, autoencoder, embedder, train, held_out) for autoencoder in autoencoders.values()]
+    )
+    features = _describe(run, autoencoders[settings.k], embedder, train, settings.explained)
     write_csv(out / "sparsity.csv", sweep)
     write_csv(out / "sparse_features.csv", features)
     write_page(
@@ -97,41 +112,51 @@ def write_sparse_features(run: ExplainedRun, out: Path, settings: SparseSettings
 
 
 def _measure(
-    run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, train: Embedded, held_out: Embedded
+    run: ExplainedRun,
+    autoencoder: SparseAutoencoder,
+    embedder: Embedder,
+    train: EmbeddedPeople,
+    held_out: EmbeddedPeople,
 ) -> dict[str, float]:
     def sensitivity(log_odds: np.ndarray) -> float:
         risk = run.screener.calibration.risk(with_log_odds(held_out.people.rows, log_odds))
         tally = MetricTally(risk, held_out.people.samples.labels, 1.0, specificity=run.screener.specificity, brief=True)
         return tally.values()["sensitivity_at_specificity"]
 
-    error = coder(torch.from_numpy(held_out.vectors)).numpy() - held_out.vectors
+    error = autoencoder(torch.from_numpy(held_out.vectors)).numpy() - held_out.vectors
     return {
-        "k": coder.k,
+        "k": autoencoder.k,
         "mean_squared_error": float(np.square(error).mean()),
         "unexplained_variance": float(np.square(error).mean() / max(held_out.vectors.var(0).mean(), 1e-30)),
-        "dead_share": float((coder.encode(torch.from_numpy(train.vectors)) == 0).all(0).double().mean()),
+        "dead_share": float((autoencoder.encode(torch.from_numpy(train.vectors)) == 0).all(0).double().mean()),
         "sensitivity": sensitivity(held_out.log_odds + error @ embedder.readout),
         "model_sensitivity": sensitivity(held_out.log_odds),
     }
 
 
-def _describe(run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, train: Embedded, count: int) -> pa.Table:
+def _describe(
+    run: ExplainedRun, autoencoder: SparseAutoencoder, embedder: Embedder, train: EmbeddedPeople, count: int
+) -> pa.Table:
     """A row for each code of the features that are more active in cases, and add most to their log-odds."""
-    vocabulary, samples = run.model.vocabulary, train.people.samples
-    active = coder.encode(torch.from_numpy(train.vectors)).numpy()
-    cases, others = active[samples.labels], active[~samples.labels]
+    vocabulary = run.model.vocabulary
+    samples = train.people.samples
+    active = autoencoder.encode(torch.from_numpy(train.vectors)).numpy()
+    cases = active[samples.labels]
+    others = active[~samples.labels]
     excess = cases.mean(0) - others.mean(0)
-    effect = excess * coder.scale * (coder.decoder.numpy() @ embedder.readout)
+    effect = excess * autoencoder.scale * (autoencoder.decoder.numpy() @ embedder.readout)
     leading = [feature for feature in np.argsort(-effect).tolist() if excess[feature] > 0][:count]
     shown = _patients_with_each_code(train.people, len(vocabulary)) >= max(run.min_count, 1)
     shown[UNKNOWN] = False
-    similar, rows = _similar_codes(embedder, vocabulary, shown), list[dict[str, Any]]()
-    codes, texts = vocabulary.codes, described(vocabulary)["description"].to_pylist()
+    similar = _similar_codes(embedder, vocabulary, shown)
+    rows = list[dict[str, Any]]()
+    codes = vocabulary.codes
+    texts = described(vocabulary)["description"].to_pylist()
     with progress("Explaining features", len(leading)) as advance:
         for feature in leading:
             strongest = np.argsort(-active[:, feature])[: np.count_nonzero(active[:, feature])]
             examples = samples.cut(train.people.once_each(strongest)[:_EXAMPLES])
-            graph = neuron_graph(_drive(coder, embedder, feature), examples, shown, similar)
+            graph = neuron_graph(_pre_activation(autoencoder, embedder, feature), examples, shown, similar)
             facts: dict[str, Any] = {
                 "feature": feature,
                 "active_in_cases": (cases[:, feature] > 0).mean(),
@@ -144,22 +169,28 @@ def _describe(run: ExplainedRun, coder: SparseAutoencoder, embedder: Embedder, t
                     "code": codes[node.code],
                     "description": texts[node.code],
                     "saliency": node.saliency,
+                    "substitutes": "; ".join(texts[other] or codes[other] for other in node.substitutes),
                 }
-                | {"substitutes": "; ".join(texts[other] or codes[other] for other in node.substitutes)}
                 for node in graph.nodes
             ]
-            rows += [facts | node for node in nodes] or [facts]
+            if nodes:
+                rows += [facts | node for node in nodes]
+            else:
+                rows.append(facts)
             advance(1)
     return pa.Table.from_pylist(rows, _FEATURES)
 
 
-def _drive(coder: SparseAutoencoder, embedder: Embedder, feature: int) -> Callable[[Histories], np.ndarray]:
-    return lambda histories: coder.drive(torch.from_numpy(embedder(histories)))[:, feature].numpy()
+def _pre_activation(
+    autoencoder: SparseAutoencoder, embedder: Embedder, feature: int
+) -> Callable[[Histories], np.ndarray]:
+    return lambda histories: autoencoder.pre_activations(torch.from_numpy(embedder(histories)))[:, feature].numpy()
 
 
 def _patients_with_each_code(people: People, size: int) -> np.ndarray:
     """Counted in each patient's last sample."""
-    samples = people.samples[np.sort(people.once_each(np.arange(len(people))[::-1]))]
+    last_first = np.arange(len(people))[::-1]
+    samples = people.samples[np.sort(people.once_each(last_first))]
     held = (np.unique(histories.sample * size + histories.codes) % size for histories in samples.batches())
     return np.sum([np.bincount(codes, minlength=size) for codes in held], axis=0)
 
@@ -168,10 +199,9 @@ def _similar_codes(embedder: Embedder, vocabulary: Vocabulary, shown: np.ndarray
     """Ranks the frequent codes of a code's modality by the cosine between their embeddings, each as a lone event."""
 
     def alone(codes: np.ndarray) -> np.ndarray:
-        ones = np.ones(len(codes), np.int64)
-        return embedder(Histories(codes, 0 * ones, ones, 60.0 * ones, 0 * ones))
+        return embedder(Histories.made_up(codes[:, None], np.array([0]), age=60.0, sex=0))
 
-    pool = np.r_[UNKNOWN, np.flatnonzero(shown)[:_MOST_SUBSTITUTES]]
+    pool = np.r_[UNKNOWN, np.flatnonzero(shown)[:_MAX_SUBSTITUTES]]
     vectors = alone(pool)
     centre = vectors.mean(0)
     directions = torch.nn.functional.normalize(torch.from_numpy(vectors - centre)).numpy()

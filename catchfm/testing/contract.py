@@ -14,6 +14,7 @@ import torch
 from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
+from catchfm.errors import UserError
 from catchfm.testing import planted
 from catchfm.testing.trial import Trial
 from catchfm.training.gradient import GradientPlugin
@@ -54,10 +55,17 @@ class PluginContract:
         assert roc_auc_score(trial.held_out.labels, _scores(trial)) >= self.least_auroc
 
     def test_reloads_to_the_same_scores(self, trial: Trial) -> None:
-        _assert_same(predict(trial.saved.load(), trial.held_out, {"accelerator": "cpu"}), _scores(trial))
+        model = trial.model
+        if model.stores_training_data:
+            with pytest.raises(UserError, match="not saved"):
+                trial.saved.load()
+        else:
+            model = trial.saved.load()
+        _assert_same(predict(model, trial.held_out, {"accelerator": "cpu"}), _scores(trial))
 
     def test_ignores_batch_neighbours(self, trial: Trial) -> None:
-        together, shuffled = _scores(trial), np.random.default_rng(0).permutation(len(trial.held_out))[:20]
+        together = _scores(trial)
+        shuffled = np.random.default_rng(0).permutation(len(trial.held_out))[:20]
         _assert_same(np.concatenate([_scores(trial, [row]) for row in range(10)]), together[:10])
         _assert_same(_scores(trial, shuffled), together[shuffled])
 

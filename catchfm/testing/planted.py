@@ -17,7 +17,8 @@ WORK_UP = "ICD9CM/793.11"  # in each case's visits after the prediction time
 FIRST_ID = 731_905_000
 TWIN, DIAGNOSED_TWIN, NO_HISTORY, NO_AGE_OR_SEX, NOTHING_KNOWN, LONG_HISTORY = range(6)
 
-_PATIENTS, _SPLITS = 600, ("held_out", "train", "tuning", "train", "train")
+_PATIENTS = 600
+_SPLITS = ("held_out", "train", "tuning", "train", "train")
 _BACKGROUND = [
     *(f"ICD9CM/{code}" for code in ("401.1", "401.9", "250.00", "250.02", "460", "465.9", "530.81", "724.2")),
     *(f"{system}{number}" for system in ("ATC/N02BE0", "ATC/C09AA0", "NHIORDER/0900") for number in range(1, 5)),
@@ -26,7 +27,8 @@ _BACKGROUND = [
 
 def write_planted(folder: Path) -> list[str]:
     """Write a MEDS dataset and its labels, and return the overrides that read them."""
-    ids, labels = FIRST_ID + np.arange(_PATIENTS), np.arange(_PATIENTS) % 3 == 1
+    ids = FIRST_ID + np.arange(_PATIENTS)
+    labels = np.arange(_PATIENTS) % 3 == 1
     labels[NOTHING_KNOWN] = False
     events = [
         {"subject_id": FIRST_ID + patient, "time": PREDICTION_TIME + timedelta(int(day)), "code": str(code)}
@@ -51,14 +53,19 @@ def _record(patient: int, case: bool) -> list[tuple[int, str]]:
     """Codes, by their day from the prediction time. Cases are also older, so age alone gives an AUROC near 0.75."""
     if patient == DIAGNOSED_TWIN:
         return [*_record(TWIN, False), *((day, code) for day in (1, 30) for code in (WORK_UP, *MARKERS))]
-    random = np.random.default_rng(patient)
-    birth = -round(365.25 * random.normal(65 if case else 55, 10))
-    events = [(birth, BIRTH), (birth, random.choice([FEMALE, MALE]))]
-    if patient in (NO_AGE_OR_SEX, NOTHING_KNOWN) or patient % 50 == 48:
+    rng = np.random.default_rng(patient)
+    birth = -round(365.25 * rng.normal(65 if case else 55, 10))
+    events = [(birth, BIRTH), (birth, rng.choice([FEMALE, MALE]))]
+    # A few others also lack these, so that training meets such patients.
+    lacks_age_and_sex = patient in (NO_AGE_OR_SEX, NOTHING_KNOWN) or patient % 50 == 48
+    lacks_history = patient in (NO_HISTORY, NOTHING_KNOWN) or patient % 100 == 98
+    if lacks_age_and_sex:
         events = []
-    if patient not in (NO_HISTORY, NOTHING_KNOWN) and patient % 100 != 98:
-        visits = 400 if patient == LONG_HISTORY else random.integers(1, 6)
-        days = np.r_[random.choice(90, 3, replace=False), 90 + random.choice(900, visits, replace=False)]
-        events += [(-day, code) for day in days for code in random.choice(_BACKGROUND, random.integers(1, 3))]
-        events += [(-day, code) for day in days[:3] for code in (MARKERS if case else random.choice(_BACKGROUND, 2))]
+    if not lacks_history:
+        visits = 400 if patient == LONG_HISTORY else rng.integers(1, 6)
+        days = np.r_[rng.choice(90, 3, replace=False), 90 + rng.choice(900, visits, replace=False)]
+        events += [(-day, code) for day in days for code in rng.choice(_BACKGROUND, rng.integers(1, 3))]
+        for day in days[:3]:
+            codes = MARKERS if case else rng.choice(_BACKGROUND, 2)
+            events += [(-day, code) for code in codes]
     return [*events, (60, WORK_UP if case else _BACKGROUND[0])]

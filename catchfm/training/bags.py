@@ -25,15 +25,19 @@ class Bags(nn.EmbeddingBag):
     def __init__(self, codes: int, chosen: Sequence[int], width: int, code_dropout: float) -> None:
         super().__init__(FIRST_CODE + 1 + len(chosen), width, mode="sum")
         self.code_dropout = code_dropout
+        # Each token ID's row of the table. Age and sex keep their IDs, and row FIRST_CODE is the shared one.
         rows = np.minimum(np.arange(FIRST_CODE + codes), FIRST_CODE)
         rows[FIRST_CODE + np.array(chosen, int)] = np.arange(FIRST_CODE + 1, self.num_embeddings)
         self.register_buffer("rows", torch.tensor(rows), persistent=False)
         nn.init.normal_(self.weight, std=0.02)
 
     def of(self, visits: Visits) -> Tensor:
-        kept = nn.functional.dropout(torch.ones_like(visits.ids, dtype=torch.float32), self.code_dropout, self.training)
-        weights = torch.where(visits.ids < FIRST_CODE, 1, kept)
-        return self(self.rows[visits.ids], visits.sizes.cumsum(0) - visits.sizes, weights)
+        """(bags, width)."""
+        ones = torch.ones_like(visits.ids, dtype=torch.float32)
+        kept = nn.functional.dropout(ones, self.code_dropout, self.training)
+        weights = torch.where(visits.ids < FIRST_CODE, 1, kept)  # age and sex are never dropped
+        offsets = visits.sizes.cumsum(0) - visits.sizes
+        return self(self.rows[visits.ids], offsets, weights)
 
 
 class BagPlugin(GradientPlugin):
@@ -70,12 +74,17 @@ class BagPlugin(GradientPlugin):
         return Bags(len(self.vocabulary), self.features.get("codes", []), width, self.config.code_dropout)
 
 
-def how_long_ago(days_before: Tensor) -> Tensor:
-    """Two inputs for each bag: years, and a logarithm that tells the last weeks apart."""
+def time_features(days_before: Tensor) -> Tensor:
+    """(bags,) to (bags, 2): years, and a logarithm that tells the last weeks apart."""
     return torch.stack([days_before / 365, days_before.log1p() / 2 - 2], 1)
 
 
-def by_step(lengths: Tensor, *, newest_first: bool = False) -> PackedSequence:
-    """The bags' numbers in the order of a recurrence. Longer samples come first, so finished ones drop off the end."""
-    numbers = torch.arange(int(lengths.sum()), device=lengths.device).split(lengths.tolist())
-    return pack_sequence([run.flip(0) if newest_first else run for run in numbers], enforce_sorted=False)
+def packed_order(lengths: Tensor, *, newest_first: bool = False) -> PackedSequence:
+    """The bags' indices as a PackedSequence: every sample's first bag, then every second one, and so on.
+
+    Longer samples come first, so finished ones drop off the end. Lengths of [1, 3] give data of [1, 0, 2, 3].
+    """
+    indices = torch.arange(int(lengths.sum()), device=lengths.device).split(lengths.tolist())
+    if newest_first:
+        return pack_sequence([sample.flip(0) for sample in indices], enforce_sorted=False)
+    return pack_sequence(list(indices), enforce_sorted=False)

@@ -2,29 +2,28 @@
 
 import json
 import pickle
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
-from pathlib import Path, PosixPath
+from pathlib import Path
 from typing import Any
 
-import torch
-import torch.distributed.checkpoint as sharded
+import torch.distributed.checkpoint as dcp
 from lightning import Trainer
 from torch import Tensor, nn
-from torch.distributed.checkpoint.filesystem import _StorageInfo
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
 from catchfm import storage
 from catchfm.errors import UserError
+from catchfm.training.private_apis import read_checkpoint_metadata
 
 
 @dataclass
-class Record:
-    """How far a phase has come."""
+class TrainingState:
+    """How far a phase has come. A checkpoint holds it as record.json, and a model's card as `training`."""
 
     step: int = 0
+    # Each curve is a list of [step, value].
     curves: dict[str, list[list[float]]] = field(default_factory=lambda: {"loss": [], "tuning_loss": []})
     best_step: int = 0
     timed_targets: int = 0
@@ -40,36 +39,41 @@ class Checkpoints:
     def latest(self) -> Path | None:
         return max(self.folder.glob("step-*"), default=None)
 
-    def record(self) -> Record:
+    def state(self) -> TrainingState:
         latest = self.latest()
+        if latest is None:
+            return TrainingState()
         try:
-            return Record(**json.loads((latest / "record.json").read_bytes())) if latest else Record()
+            return TrainingState(**json.loads((latest / "record.json").read_bytes()))
         except (ValueError, TypeError, FileNotFoundError):
             raise self._damaged() from None
 
-    def save(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor], record: Record) -> None:
-        path, earlier = self.folder / f"step-{record.step:09d}", list(self.folder.glob("step-*"))
+    def save(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor], state: TrainingState) -> None:
+        path = self.folder / f"step-{state.step:09d}"
+        earlier = list(self.folder.glob("step-*"))
         with written_together(trainer, path) as partial:
             try:
-                sharded.save(_state(trainer, network, best), checkpoint_id=partial)
-            except sharded.CheckpointException:
+                dcp.save(_state_dict(trainer, network, best), checkpoint_id=partial)
+            except dcp.CheckpointException:
                 raise UserError(f"A checkpoint could not be written to {self.folder}. Is the disk full?") from None
             if trainer.is_global_zero:
-                storage.write_json(partial / "record.json", asdict(record))
+                storage.write_json(partial / "record.json", asdict(state))
         if trainer.is_global_zero:
             for folder in earlier:
                 storage.remove(folder)
 
     def restore(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor]) -> None:
-        if latest := self.latest():
-            state = _state(trainer, network, best)
-            try:
-                sharded.load(state, storage_reader=_Reader(latest), planner=_TensorsOnly())
-            except (sharded.CheckpointException, pickle.UnpicklingError, EOFError, FileNotFoundError):
-                raise self._damaged() from None
-            set_state_dict(
-                network, trainer.optimizers, model_state_dict=state["weights"], optim_state_dict=state["adam"]
-            )
+        latest = self.latest()
+        if latest is None:
+            return
+        tensors = _state_dict(trainer, network, best)
+        try:
+            dcp.load(tensors, storage_reader=_SafeReader(latest), planner=_TensorsOnlyPlanner())
+        except (dcp.CheckpointException, pickle.UnpicklingError, EOFError, FileNotFoundError):
+            raise self._damaged() from None
+        set_state_dict(
+            network, trainer.optimizers, model_state_dict=tensors["weights"], optim_state_dict=tensors["adam"]
+        )
 
     def _damaged(self) -> UserError:
         return UserError(f"The checkpoint {self.latest()} is damaged. Delete it to start this phase again.")
@@ -84,34 +88,21 @@ def written_together(trainer: Trainer, path: Path) -> Iterator[Path]:
     trainer.strategy.barrier()
 
 
-class _Index(pickle.Unpickler):
-    """torch pickles a checkpoint's index. This builds only the plain records that one is made of."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        found = getattr(sys.modules.get(module), name, None)
-        record = isinstance(found, type) and found.__module__ == sharded.Metadata.__module__
-        others = _StorageInfo, PosixPath, torch.Size, torch.serialization._get_layout
-        if not (record or isinstance(found, torch.dtype) or found in others):
-            raise pickle.UnpicklingError
-        return found
-
-
-class _Reader(sharded.FileSystemReader):
+class _SafeReader(dcp.FileSystemReader):
     def __init__(self, checkpoint: Path) -> None:
         super().__init__(checkpoint)
         # Read here, as torch logs a traceback for any error in `read_metadata`.
-        with (checkpoint / ".metadata").open("rb") as file:
-            self._index = _Index(file).load()
+        self._index = read_checkpoint_metadata(checkpoint)
 
-    def read_metadata(self, *_: Any, **__: Any) -> sharded.Metadata:
+    def read_metadata(self, *_: Any, **__: Any) -> dcp.Metadata:
         return self._index
 
 
-class _TensorsOnly(sharded.DefaultLoadPlanner):
+class _TensorsOnlyPlanner(dcp.DefaultLoadPlanner):
     def load_bytes(self, *_: Any, **__: Any) -> None:
         """These pickles hold the optimiser's settings, which the config has given it already."""
 
 
-def _state(trainer: Trainer, network: nn.Module, best: dict[str, Tensor]) -> dict[str, Any]:
+def _state_dict(trainer: Trainer, network: nn.Module, best: dict[str, Tensor]) -> dict[str, Any]:
     weights, adam = get_state_dict(network, trainer.optimizers)
     return {"weights": weights, "adam": adam, "best": best}

@@ -42,14 +42,17 @@ class PhaseConfig:
 
     @property
     def skipped(self) -> bool:
-        return (self.epochs if self.max_steps is None else self.max_steps) == 0
+        if self.max_steps is not None:
+            return self.max_steps == 0
+        return self.epochs == 0
 
-    def rate(self, step: int, steps: int) -> float:
-        """Warmup, stable, decay: the learning rate of a step, counted from 0."""
+    def learning_rate_at(self, step: int, steps: int) -> float:
+        """The warmup-stable-decay schedule. Steps count from 0."""
         rising = (step + 1) / max(self.warmup * steps, 1)
-        falling = (
-            self.final_rate + (1 - self.final_rate) * (steps - 1 - step) / (self.decay * steps) if self.decay else 1
-        )
+        falling = 1.0
+        if self.decay:
+            steps_left = steps - 1 - step
+            falling = self.final_rate + (1 - self.final_rate) * steps_left / (self.decay * steps)
         return self.learning_rate * min(rising, 1, falling)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from catchfm.data.samples import Samples
-from catchfm.data.views.counts import FACTS, CountView
+from catchfm.data.views.counts import STATIC_COLUMNS, CountView
 from catchfm.errors import UserError, require_at_least
 from catchfm.training.plugin import FittedPlugin
 from catchfm.training.selection import signed_log_likelihood_ratio
@@ -38,17 +38,17 @@ class CountPlugin(FittedPlugin):
 
     def select_features(self, train: Samples) -> dict[str, Any]:
         if self.config.demographics_only:
-            return {"columns": [FACTS.index("age"), FACTS.index("sex")]}
-        every = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
-        have = np.zeros((2, len(every.names)), np.int64)
+            return {"columns": [STATIC_COLUMNS.index("age"), STATIC_COLUMNS.index("sex")]}
+        all_columns = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
+        have = np.zeros((2, len(all_columns.names)), np.int64)  # the controls and the cases that have each
         for label in (False, True):
             for _, histories in train[train.labels == label].stream():
-                have[int(label)] += np.bincount(every(histories).indices, minlength=len(every.names))
+                have[int(label)] += np.bincount(all_columns(histories).indices, minlength=len(all_columns.names))
         strength = np.abs(signed_log_likelihood_ratio(have, np.bincount(train.labels, minlength=2)))
         common = np.flatnonzero(have.sum(0) >= self.config.min_samples)
         best = common[np.argsort(-strength[common], kind="stable")[: self.config.columns]]
         # Nearly everyone has these, so whether they do says nothing of their worth.
-        return {"columns": np.union1d([*range(len(FACTS)), *every.visit_columns], best).tolist()}
+        return {"columns": np.union1d([*range(len(STATIC_COLUMNS)), *all_columns.visit_columns], best).tolist()}
 
     def view(self) -> CountView:
         return self._view

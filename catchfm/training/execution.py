@@ -15,7 +15,7 @@ from catchfm.training.hardware import Devices
 # Compiling takes about half a minute, and saves a fifth of the time. An H100 needs about this much work to gain.
 _FLOPS_WORTH_COMPILING = 1e16
 # Whole gradients are not worth micro-batches smaller than this.
-_LEAST_TOKENS_WITH_DEFERRED_SYNC = 8192
+_MIN_TOKENS_WITH_DEFERRED_SYNC = 8192
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,9 @@ class Execution:
         """What the config leaves open is fitted to the devices. `count_tokens` is for samples that are packed."""
         defers_sync = config.defer_gradient_sync
         if defers_sync is None:
-            share = ceil(config.batch_size / devices.count)
-            wanted = min(config.micro_batch_size or ceil(_LEAST_TOKENS_WITH_DEFERRED_SYNC / footprint.context), share)
-            fitting = footprint.most_sequences(devices, defers_sync=True)
-            # With one micro-batch a step there is one reduction anyway.
-            defers_sync = fitting >= wanted and (config.micro_batch_size or footprint.most_sequences(devices)) < share
+            defers_sync = _worth_deferring_sync(config, devices, footprint)
 
-        sequences = config.micro_batch_size or max(footprint.most_sequences(devices, defers_sync), 1)
+        sequences = config.micro_batch_size or max(footprint.max_sequences(devices, defers_sync), 1)
         limit = MicroBatchLimit(sequences)
         if count_tokens and not config.micro_batch_size:
             limit = MicroBatchLimit(sequences * footprint.context, count_tokens)
@@ -63,3 +59,12 @@ class Execution:
             block_flops = 6 * sum(footprint.blocks) * phase_tokens / devices.count
             compiled = devices.bf16 and not devices.is_cpu and block_flops >= _FLOPS_WORTH_COMPILING
         return cls(limit, compiled, defers_sync, cls.plain(config, devices).workers)
+
+
+def _worth_deferring_sync(config: PhaseConfig, devices: Devices, footprint: Footprint) -> bool:
+    """Whether a step has several micro-batches, and large enough ones fit beside unsharded gradients."""
+    sequences_per_device = ceil(config.batch_size / devices.count)
+    if (config.micro_batch_size or footprint.max_sequences(devices)) >= sequences_per_device:
+        return False  # with one micro-batch a step there is one reduction anyway
+    wanted = config.micro_batch_size or ceil(_MIN_TOKENS_WITH_DEFERRED_SYNC / footprint.context)
+    return footprint.max_sequences(devices, defers_sync=True) >= min(wanted, sequences_per_device)

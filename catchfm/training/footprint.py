@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from catchfm.training.hardware import USABLE_SHARE, Devices
 
 # A CPU is no faster past its caches. On a GPU, the kernels' grids have limits of their own.
-_MOST_CPU_TOKENS, _MOST_GPU_TOKENS = 1 << 13, 1 << 17
+_MAX_CPU_TOKENS = 1 << 13
+_MAX_GPU_TOKENS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,13 @@ class Footprint:
 
     def bytes_per_device(self, sequences: int, devices: Devices, defers_sync: bool = False) -> int:
         """The peak of live tensors, when a micro-batch has that many sequences and each fills the context."""
-        value_bytes = 2 if devices.bf16 else 4
-        largest = max([*self.blocks, *self.tables, self.weights - sum(self.blocks) - sum(self.tables)])
+        value_bytes = devices.value_bytes
+        outside_parts = self.weights - sum(self.blocks) - sum(self.tables)
+        largest = max([*self.blocks, *self.tables, outside_parts])
         activations = self.activation_bytes(sequences * self.context, value_bytes)
-        # Weights, gradients and Adam's two moments. Fine-tuning also keeps the best weights so far.
-        states = 4 * (self.weights + self.trained * (3 if self.pretraining else 4)) // devices.shards
+        # A trained weight has a gradient and Adam's two moments. Fine-tuning also keeps the best weights so far.
+        copies = 3 if self.pretraining else 4
+        states = 4 * (self.weights + self.trained * copies) // devices.shards
         if devices.count == 1:
             casts = 2 * sum(self.blocks) if devices.bf16 and not self.checkpointing else 0
             output_gradient = 4 * largest if self.pretraining else 0
@@ -37,17 +40,17 @@ class Footprint:
         # The output layer is gathered, and gets its fp32 gradient, while all the activations are still held.
         # The embedding gets its gradient last, when they are gone.
         busiest = largest if self.pretraining else max(self.blocks, default=0)
-        passing = max(activations + busiest * (4 + 2 * value_bytes), largest * (4 + value_bytes))
+        transient = max(activations + busiest * (4 + 2 * value_bytes), largest * (4 + value_bytes))
         whole_gradients = 4 * self.trained if defers_sync else 0
-        return states + passing + whole_gradients
+        return states + transient + whole_gradients
 
-    def most_sequences(self, devices: Devices, defers_sync: bool = False) -> int:
+    def max_sequences(self, devices: Devices, defers_sync: bool = False) -> int:
         """How many full sequences a micro-batch may have. It is 0 if not even one fits."""
-        return most_sequences(lambda count: self.bytes_per_device(count, devices, defers_sync), self.context, devices)
+        return max_sequences(lambda count: self.bytes_per_device(count, devices, defers_sync), self.context, devices)
 
 
-def most_sequences(needed_bytes: Callable[[int], int], context: int, devices: Devices) -> int:
+def max_sequences(needed_bytes: Callable[[int], int], context: int, devices: Devices) -> int:
     """The largest number of sequences of `context` tokens that fits a device and is of any use on it."""
-    most_tokens = _MOST_CPU_TOKENS if devices.is_cpu else _MOST_GPU_TOKENS
-    counts = range(1, max(most_tokens // context, 1) + 1)
+    max_tokens = _MAX_CPU_TOKENS if devices.is_cpu else _MAX_GPU_TOKENS
+    counts = range(1, max(max_tokens // context, 1) + 1)
     return bisect_right(counts, USABLE_SHARE * devices.memory_bytes, key=needed_bytes)

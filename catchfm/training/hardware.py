@@ -14,7 +14,7 @@ from lightning import Trainer
 _PEAK_FLOPS = {"H200 NVL": 835.5e12, "H200": 989.5e12}
 # The rest is left for the CUDA context, NCCL's buffers and the allocator's slack.
 USABLE_SHARE = 0.85
-_MOST_WORKERS = 4
+_MAX_WORKERS = 4
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,15 @@ class Devices:
 
     @classmethod
     def of(cls, trainer: Trainer) -> Self:
-        device, count = trainer.strategy.root_device, trainer.num_devices * trainer.num_nodes
-        shards = getattr(trainer.strategy, "shards", 1)
-        memory = memory_bytes(device, trainer.num_devices)
-        return cls(device.type, count, shards, trainer.precision == "bf16-mixed", memory, trainer.num_devices)
+        device = trainer.strategy.root_device
+        return cls(
+            accelerator=device.type,
+            count=trainer.num_devices * trainer.num_nodes,
+            shards=getattr(trainer.strategy, "shards", 1),
+            bf16=trainer.precision == "bf16-mixed",
+            memory_bytes=memory_bytes(device, trainer.num_devices),
+            per_node=trainer.num_devices,
+        )
 
     @classmethod
     def single(cls, device: torch.device) -> Self:
@@ -45,18 +50,27 @@ class Devices:
         return self.accelerator == "cpu"
 
     @property
+    def value_bytes(self) -> int:
+        """The size of one activation."""
+        return 2 if self.bf16 else 4
+
+    @property
     def workers(self) -> int:
         """Loader processes for each device. On a CPU they would only take its cores."""
         if self.is_cpu:
             return 0
-        return min(_MOST_WORKERS, max(len(os.sched_getaffinity(0)) // self.per_node - 1, 0))
+        cores_per_device = len(os.sched_getaffinity(0)) // self.per_node
+        return min(_MAX_WORKERS, max(cores_per_device - 1, 0))
 
 
 def has_bf16(device: torch.device) -> bool:
     """Whether the device multiplies bf16 natively. Emulation is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and (torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+    if device.type == "cpu":
+        capabilities = torch.cpu.get_capabilities()
+        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_tile"))
+    return False
 
 
 @cache
@@ -73,7 +87,8 @@ def peak_flops(device: torch.device, bf16: bool) -> float:
         return known
     size = 1024 if device.type == "cpu" else 8192
     matrix = torch.ones(size, size, dtype=dtype, device=device)
-    return 2 * size**3 / min(repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=3))
+    seconds = min(repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=3))
+    return 2 * size**3 / seconds
 
 
 @cache
@@ -81,7 +96,8 @@ def memory_bytes(device: torch.device, processes: int) -> int:
     """The memory of one of this machine's training processes."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    total, container = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), Path("/sys/fs/cgroup/memory.max")
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    container = Path("/sys/fs/cgroup/memory.max")
     if container.exists() and (limit := container.read_text().strip()).isdigit():
         total = min(total, int(limit))
     return total // processes

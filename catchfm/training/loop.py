@@ -10,23 +10,27 @@ from catchfm.data.module import Loading, TrainingData
 from catchfm.data.streams import Stream
 from catchfm.errors import UserError
 from catchfm.progress import progress
-from catchfm.training.callbacks import BestWeights, Checkpointer, Progress, TrainingLog, TuningCurves
-from catchfm.training.checkpoints import Checkpoints, Record
+from catchfm.training.callbacks import BestWeights, Checkpointer, PhaseProgress, TrainingLog, TuningCurves
+from catchfm.training.checkpoints import Checkpoints, TrainingState
 from catchfm.training.config import TrainConfig
-from catchfm.training.gradient import Decoder, GradientPlugin, Phase
+from catchfm.training.gradient import Decoder, GradientPlugin
+from catchfm.training.private_apis import set_step_counters
+from catchfm.training.steps import Phase
 
 
 def fit_by_gradients(
     trainer: Trainer,
     model: GradientPlugin,
+    phase: Phase,
     train: Stream,
     tuning: Stream,
     checkpoints: Checkpoints,
-    publish: Callable[[Record], None],
+    publish: Callable[[TrainingState], None],
 ) -> None:
-    """Run the model's phase, from the last checkpoint if there is one, and publish the result."""
-    assert model.phase
-    phase, config, record = model.phase, model.phase.config, checkpoints.record()
+    """Run the phase, from the last checkpoint if there is one, and publish the result."""
+    model.begin_phase(phase)
+    config = phase.config
+    state = checkpoints.state()
     tuning_items = ceil(tuning.items_per_epoch)
     if config.eval_batches:
         tuning_items = min(tuning_items, config.eval_batches * config.batch_size)
@@ -35,37 +39,31 @@ def fit_by_gradients(
         tuning=tuning,
         tuning_items=tuning_items,
         batch_size=config.batch_size,
-        first_step=record.step,
+        first_step=state.step,
         steps=phase.steps,
         loading=lambda: Loading(model.execution.limit, model.execution.workers),
         count_flops=model.flops if phase.pretraining and isinstance(model, Decoder) else None,
     )
     epoch_steps = ceil(train.items_per_epoch / config.batch_size)
     trainer.val_check_interval = config.eval_every or max(10, min(epoch_steps, phase.steps // 5))
-    _count_steps_from(trainer, record.step, phase.steps)
+    set_step_counters(trainer, state.step, phase.steps)
 
-    log = TrainingLog(phase, record, trainer.log_every_n_steps)  # type: ignore[attr-defined]
-    best = BestWeights(config, record) if isinstance(config, TrainConfig) else None
-    checkpointer = Checkpointer(phase, record, checkpoints, log, best.weights if best else {})
+    log = TrainingLog(phase, state, trainer.log_every_n_steps)  # type: ignore[attr-defined]
+    best = BestWeights(config, state) if isinstance(config, TrainConfig) else None
+    checkpointer = Checkpointer(phase, state, checkpoints, log, best.weights if best else {})
     with progress(_label(phase, train), phase.steps) as advance, checkpointer.catching_signals(trainer):
         # The order matters: a score is recorded before it is compared, and the best weights exist before they load.
-        ours: list[Callback] = [TuningCurves(phase, record), *([best] if best else []), checkpointer]
-        trainer.callbacks[:0] = [*ours, Progress(record, advance), log]  # type: ignore[attr-defined]
+        ours: list[Callback] = [TuningCurves(phase, state)]
+        if best:
+            ours.append(best)
+        ours += [checkpointer, PhaseProgress(state, advance), log]
+        trainer.callbacks[:0] = ours  # type: ignore[attr-defined]
         try:
             trainer.fit(model, datamodule=data)
         except torch.OutOfMemoryError:
             advice = f"Set a lower {phase.name}.micro_batch_size, or {phase.name}.activation_checkpointing=true"
             raise UserError(f"The device ran out of memory. {advice}, and run the command again.") from None
-        publish(record)
-
-
-def _count_steps_from(trainer: Trainer, done: int, steps: int) -> None:
-    """Lightning's counters, as its own checkpoints would set them, so that steps and validations keep their numbers."""
-    loop = trainer.fit_loop.epoch_loop
-    loop.max_steps = steps
-    loop.manual_optimization.optim_step_progress.total.completed = done
-    loop.batch_progress.total.ready = done
-    loop.on_load_checkpoint({"_batches_that_stepped": done})
+        publish(state)
 
 
 def _label(phase: Phase, train: Stream) -> str:

@@ -1,6 +1,7 @@
 """Pretraining and training. Each leaves a model folder, and is not repeated once it has."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -8,24 +9,27 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from lightning import Trainer
 
 from catchfm import storage
 from catchfm.data.samples import Samples
-from catchfm.data.streams import BlockStream, SampleStream
+from catchfm.data.streams import BlockStream, SampleStream, Stream
 from catchfm.errors import UserError
-from catchfm.progress import FIRST_RANK, console, progress
-from catchfm.training.checkpoints import Checkpoints, Record, written_together
+from catchfm.progress import console, progress
+from catchfm.ranks import FIRST_RANK
+from catchfm.training.checkpoints import Checkpoints, TrainingState, written_together
 from catchfm.training.config import MOST_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
-from catchfm.training.gradient import Decoder, GradientPlugin, Phase
+from catchfm.training.gradient import Decoder, GradientPlugin
 from catchfm.training.hardware import Devices
 from catchfm.training.loop import fit_by_gradients
 from catchfm.training.plugin import FittedPlugin, Plugin
 from catchfm.training.saved import SavedModel, save_model
+from catchfm.training.steps import Phase
 from catchfm.training.trainer import make_trainer
 
 
 @dataclass(frozen=True)
-class Job:
+class PhaseJob:
     """What a phase is told besides its data."""
 
     plugin: str
@@ -45,25 +49,29 @@ class Job:
     def steps_done(self) -> int:
         if self.result.exists():
             return SavedModel(self.result).card["training"]["step"]
-        return Checkpoints(self.checkpoints).record().step
+        return Checkpoints(self.checkpoints).state().step
 
 
-def pretrain(model: Decoder, records: Samples, tuning: Samples, config: PretrainConfig, job: Job) -> SavedModel:
-    if not job.result.exists():
-        if not (len(records) and len(tuning)):
-            raise UserError(
-                f"Pretraining needs patients with records in two splits, and has {len(records)} and {len(tuning)}."
-            )
-        view, stream = model.record_view(), model.pretraining_stream(records, job.seed)
-        if note := budget_note(model, config, stream.items_per_epoch):
-            console.print(note)
-        _fit(model, stream, BlockStream(tuning, view, 0, repeat=False), config, job, tokens_per_item=view.context)
+def pretrain(model: Decoder, records: Samples, tuning: Samples, config: PretrainConfig, job: PhaseJob) -> SavedModel:
+    if job.result.exists():
+        return SavedModel(job.result)
+    if not (len(records) and len(tuning)):
+        raise UserError(
+            f"Pretraining needs patients with records in two splits, and has {len(records)} and {len(tuning)}."
+        )
+    view = model.record_view()
+    stream = model.pretraining_stream(records, job.seed)
+    if note := budget_note(model, config, stream.items_per_epoch):
+        console.print(note)
+    tuning_stream = BlockStream(tuning, view, seed=0, repeat=False)
+    _fit_network(model, stream, tuning_stream, config, job, tokens_per_item=view.context)
     return SavedModel(job.result)
 
 
 def budget_note(model: Decoder, config: PretrainConfig, blocks_per_epoch: float) -> str | None:
     """A sentence, if there is too little data to spend the FLOP budget on."""
-    budgeted, steps = model.budgeted_steps(config), model.steps(config, blocks_per_epoch)
+    budgeted = model.budgeted_steps(config)
+    steps = model.steps(config, blocks_per_epoch)
     if budgeted is None or budgeted <= steps:
         return None
     return (
@@ -73,51 +81,88 @@ def budget_note(model: Decoder, config: PretrainConfig, blocks_per_epoch: float)
     )
 
 
-def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig, job: Job) -> SavedModel:
-    if model.is_its_data:
+def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig, job: PhaseJob) -> SavedModel:
+    if model.stores_training_data:
         storage.remove(job.result)  # it holds no fitted model to go on from
-    if not job.result.exists():
-        random = np.random.default_rng(job.seed)
-        # Tuning is thinned as training is, so that its loss is least where the model is best.
-        controls = int((~tuning.labels).sum())
-        tuning = tuning[tuning.thinned(config.negatives_per_case, random)]
-        control_weight = controls / max(int((~tuning.labels).sum()), 1)
-        if isinstance(model, FittedPlugin):
-            samples = samples[samples.thinned(config.negatives_per_case, random)]
-        model.start_from = job.start_folder
-        model.features = model.select_features(samples)
-        if isinstance(model, GradientPlugin):
-            stream = SampleStream(samples, model.view(), job.seed, config.negatives_per_case)
-            facts = {"control_weight": control_weight, "tokens_per_item": _tokens_per_sample(model, stream)}
-            _fit(model, stream, SampleStream(tuning, model.view(), job.seed), config, job, **facts)
-        else:
-            _fit(model, samples, tuning, config, job)
+    if job.result.exists():
+        return SavedModel(job.result)
+
+    # Tuning is downsampled as training is, so that its loss is least where the model is best.
+    rng = np.random.default_rng(job.seed)
+    all_controls = int((~tuning.labels).sum())
+    tuning = tuning[tuning.downsample_negatives(config.negatives_per_case, rng)]
+    drawn_controls = int((~tuning.labels).sum())
+
+    if isinstance(model, GradientPlugin):
+        model.fit_features(samples, job.start_folder)
+        stream = SampleStream(samples, model.view(), job.seed, config.negatives_per_case)
+        _fit_network(
+            model,
+            stream,
+            SampleStream(tuning, model.view(), job.seed),
+            config,
+            job,
+            tokens_per_item=_tokens_per_sample(model, stream),
+            control_weight=all_controls / max(drawn_controls, 1),
+        )
+    else:
+        assert isinstance(model, FittedPlugin)
+        samples = samples[samples.downsample_negatives(config.negatives_per_case, rng)]
+        model.fit_features(samples, job.start_folder)
+        _fit_in_one_step(model, samples, tuning, job)
     return SavedModel(job.result)
 
 
 def _tokens_per_sample(model: Plugin, stream: SampleStream) -> float:
     """Of a decoder, from the first few."""
-    return float(model.count_tokens(stream.histories(0, 256)).mean()) if isinstance(model, Decoder) else 0.0
+    if not isinstance(model, Decoder):
+        return 0.0
+    return float(model.count_tokens(stream.histories(0, 256)).mean())
 
 
-def _fit(model: Plugin, train: Any, tuning: Any, config: PhaseConfig, job: Job, **of_phase: float) -> None:
+def _fit_network(
+    model: GradientPlugin,
+    train: Stream,
+    tuning: Stream,
+    config: PhaseConfig,
+    job: PhaseJob,
+    *,
+    tokens_per_item: float,
+    control_weight: float = 1.0,
+) -> None:
+    trainer, publish = _start_job(model, job)
+    phase = Phase(
+        config,
+        # A checkpoint may lie past the end, if its FLOP budget is for more epochs than a budget may have.
+        steps=max(model.steps(config, train.items_per_epoch), job.steps_done + 1),
+        seed=job.seed,
+        start_from=job.start_folder,
+        devices=Devices.of(trainer),
+        tokens_per_item=tokens_per_item,
+        specificity=job.specificity,
+        control_weight=control_weight,
+    )
+    fit_by_gradients(trainer, model, phase, train, tuning, Checkpoints(job.checkpoints), publish)
+
+
+def _fit_in_one_step(model: FittedPlugin, train: Samples, tuning: Samples, job: PhaseJob) -> None:
+    trainer, publish = _start_job(model, job)
+    only_batch = partial(model.fit, train, tuning, job.seed)  # which FittedPlugin.training_step calls
+    with progress("Training"):
+        trainer.fit(model, train_dataloaders=iter([only_batch]))
+    publish(TrainingState())
+
+
+def _start_job(model: Plugin, job: PhaseJob) -> tuple[Trainer, Callable[[TrainingState], None]]:
+    """A Trainer, and the function that saves the fitted model and deletes the checkpoints."""
     gc.collect()  # an earlier phase's Trainer and model refer to each other, and still hold their memory
-    started, trainer = perf_counter(), make_trainer(model, job.trainer, job.logs)
+    started = perf_counter()
+    trainer = make_trainer(model, job.trainer, job.logs)
 
-    def publish(record: Record) -> None:
+    def publish(state: TrainingState) -> None:
         with written_together(trainer, job.result) as folder:
-            save_model(model, job.plugin, asdict(record) | {"seconds": perf_counter() - started}, folder)
+            save_model(model, job.plugin, asdict(state) | {"seconds": perf_counter() - started}, folder)
         if FIRST_RANK:
             storage.remove(job.checkpoints)
 
-    if isinstance(model, FittedPlugin):
-        with progress("Training"):
-            trainer.fit(model, train_dataloaders=iter([partial(model.fit, train, tuning, job.seed)]))
-        publish(Record())
-    else:
-        assert isinstance(model, GradientPlugin)
-        # A checkpoint may lie past the end, if its FLOP budget is for more epochs than a budget may have.
-        steps = max(model.steps(config, train.items_per_epoch), job.steps_done + 1)
-        devices = Devices.of(trainer)
-        model.phase = Phase(config, steps, job.seed, job.start_folder, devices, specificity=job.specificity, **of_phase)
-        fit_by_gradients(trainer, model, train, tuning, Checkpoints(job.checkpoints), publish)
+    return trainer, publish

@@ -33,17 +33,16 @@ class Plugin(LightningModule):
     bf16_on_cpu = False
     # Where it runs fastest, unless the config names devices. A GPU only waits on a model of many small operations.
     best_on = "all_gpus"  # or "one_gpu", or "cpu"
-    # The model folder whose weights training starts from, for `select_features` to read.
-    start_from: Path | None = None
 
     def __init__(self, config: Any, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.config, self.vocabulary = config, vocabulary
+        self.config = config
+        self.vocabulary = vocabulary
         self.automatic_optimization = False
         self.features: dict[str, Any] = {}
 
     @property
-    def is_its_data(self) -> bool:
+    def stores_training_data(self) -> bool:
         """Whether the fitted model holds training samples, as nearest neighbours does, and so must not be saved."""
         return False
 
@@ -51,11 +50,21 @@ class Plugin(LightningModule):
         """Whatever the view or network needs from the training samples, as JSON values. It becomes `self.features`."""
         return {}
 
+    def fit_features(self, train: Samples, start_from: Path | None = None) -> None:
+        """The first step of training. `start_from` is the model folder whose weights it starts from."""
+        self.features = self.select_features(train)
+
+    def restore(self, folder: Path, features: dict[str, Any]) -> None:
+        """Become the fitted model in `folder`, whose card holds those features."""
+        self.features = features
+        self.load(folder)
+
     def view(self) -> View:
         """The function from cut histories to this model's input."""
         raise NotImplementedError
 
     def log_odds(self, inputs: Any) -> np.ndarray:
+        """From the view's output to (samples,)."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:

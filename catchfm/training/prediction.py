@@ -20,12 +20,13 @@ def predict(model: Plugin, samples: Samples, settings: dict[str, Any]) -> np.nda
     trainer = make_trainer(model, settings)
     devices = Devices.of(trainer)
     data = ScoringData(samples, model.view(), Loading(model.scoring_limit(devices), devices.workers))
-    home = model.device
+    original_device = model.device
     with progress("Scoring", len(samples) / devices.count) as advance:
         bar = LambdaCallback(on_predict_batch_end=lambda _trainer, _model, outputs, *_: advance(len(outputs[1])))
         trainer.callbacks.append(bar)  # type: ignore[attr-defined]
         batches: Any = trainer.predict(model, datamodule=data)
-    model.to(home)
+    model.to(original_device)
+    # Each rank fills in its own rows and leaves zeros, so the sum over ranks is the whole.
     log_odds = torch.zeros(len(samples), dtype=torch.float64)
     for rows, values in batches or ():
         log_odds.numpy()[rows.numpy()] = values

@@ -10,34 +10,41 @@ from typing import Any
 from catchfm import __version__, storage
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
-from catchfm.progress import FIRST_RANK
+from catchfm.ranks import FIRST_RANK
 from catchfm.settings import typed
 from catchfm.training.plugin import Plugin
 from catchfm.training.registry import plugin_class
 
 FORMAT = 1
-_CARD, _VOCABULARY = "model.json", "vocabulary.parquet"
-# The last fitted model that may not be written, by its card's digest, so that its own run can evaluate it.
-_unsaved: dict[str, Plugin] = {}
+_CARD = "model.json"
+_VOCABULARY = "vocabulary.parquet"
 
 
 def save_model(model: Plugin, name: str, training: dict[str, Any], folder: Path) -> None:
     """Every rank must call this, and the first one writes. `training` says how the phase went."""
-    if not model.is_its_data:
+    if not model.stores_training_data:
         model.save(folder)
     if FIRST_RANK:
         model.vocabulary.save(folder / _VOCABULARY)
-        card = {"format": FORMAT, "catchfm": __version__, "plugin": name, "config": asdict(model.config)}
-        card |= {"features": model.features, "training": training, "checksums": _checksums(folder)}
+        card = {
+            "format": FORMAT,
+            "catchfm": __version__,
+            "plugin": name,
+            "config": asdict(model.config),
+            "features": model.features,
+            "training": training,
+            "checksums": _checksums(folder),
+        }
         storage.write_json(folder / _CARD, card)
-        if model.is_its_data:
-            _unsaved.clear()
-            _unsaved[storage.digest(card)] = model
 
 
 @dataclass(frozen=True)
 class SavedModel:
     path: Path
+
+    def verify(self) -> None:
+        """Refuse a folder that holds no model, or one whose files do not match their checksums."""
+        _ = self.card
 
     @cached_property
     def card(self) -> dict[str, Any]:
@@ -61,19 +68,21 @@ class SavedModel:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        assert self.card
+        self.verify()
         return Vocabulary.load(self.path / _VOCABULARY)
+
+    def new_model(self) -> Plugin:
+        """A plugin with this one's config and vocabulary, and no weights."""
+        return plugin_class(self.card["plugin"])(self.config, self.vocabulary)
 
     def load(self) -> Plugin:
         """The fitted model, on the CPU."""
-        model = plugin_class(self.card["plugin"])(self.config, self.vocabulary)
-        if model.is_its_data:
-            if (key := storage.digest(self.card)) not in _unsaved:
-                raise UserError(f"The model of {self.path} is its training data, so it was not saved. Use another.")
-            return _unsaved[key]
-        model.features = self.card["features"]
+        model = self.new_model()
+        if model.stores_training_data:
+            raise UserError(f"The model of {self.path} is its training data, so it was not saved. Use another.")
+        features = self.card["features"]
         try:
-            model.load(self.path)
+            model.restore(self.path, features)
         except UserError:
             raise
         except Exception as error:  # each library has its own for a file that it cannot read

@@ -20,14 +20,15 @@ class ShardingStrategy(ModelParallelStrategy):
     def __init__(self, replicas: int, shards: int) -> None:
         # Lightning only builds the mesh, under its own names for the two axes. No tensor is split for computing.
         super().__init__(data_parallel_size=replicas, tensor_parallel_size=shards)
-        self.replicas, self.shards = replicas, shards
+        self.replicas = replicas
+        self.shards = shards
 
     @property
     def fsdp_mesh(self) -> DeviceMesh:
         return self.device_mesh if self.replicas > 1 else self.device_mesh["tensor_parallel"]
 
 
-def fill_and_shard(
+def initialise_and_apply_fsdp(
     network: nn.Module,
     *,
     blocks: list[nn.Module],
@@ -46,8 +47,9 @@ def fill_and_shard(
     unfilled = {module: name for name, module in network.named_modules()}
     with safe_open(weights, "pt") if weights else nullcontext() as saved:
         for part in (*tables, *blocks, network):
-            for module in filter(unfilled.__contains__, part.modules()):
-                _fill(unfilled.pop(module), module, initialise, saved)
+            for module in part.modules():
+                if module in unfilled:
+                    _fill(unfilled.pop(module), module, initialise, saved)
             if mesh is not None:
                 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -67,14 +69,14 @@ def sync_gradients(network: nn.Module, *, within_replica: bool, across_replicas:
 def clip_gradients(network: nn.Module, max_norm: float) -> Tensor:
     """Scale the gradients down to that norm, unless it is 0, and return the norm that they had, on the device."""
     gradients = [weight.grad for weight in network.parameters() if weight.grad is not None]
-    norm = _whole(nn.utils.get_total_norm(gradients))
-    needless = norm.is_cpu and norm <= max_norm  # only a CPU can tell without waiting
-    if max_norm and not needless:
+    norm = _unsharded(nn.utils.get_total_norm(gradients))
+    known_to_be_within = norm.is_cpu and norm <= max_norm  # only a CPU can tell without waiting
+    if max_norm and not known_to_be_within:
         nn.utils.clip_grads_with_norm_(network.parameters(), max_norm, norm)
     return norm
 
 
-def sum_over_ranks(trainer: Trainer, values: Tensor | list[float]) -> list[float]:
+def all_reduce_sum(trainer: Trainer, values: Tensor | list[float]) -> list[float]:
     """Every rank must call this. The host waits for the device."""
     tensor = torch.as_tensor(values, dtype=torch.float64, device=trainer.strategy.root_device)
     return trainer.strategy.reduce(tensor, reduce_op="sum").tolist()
@@ -82,9 +84,13 @@ def sum_over_ranks(trainer: Trainer, values: Tensor | list[float]) -> list[float
 
 def gather_weights(network: nn.Module) -> dict[str, Tensor]:
     """Whole weights on the first rank's CPU, and nothing on the other ranks."""
-    first = not dist.is_initialized() or dist.get_rank() == 0
-    whole = ((name, _whole(value)) for name, value in network.state_dict().items())
-    return {name: value.to("cpu", copy=True).contiguous() for name, value in whole if first}
+    is_first_rank = not dist.is_initialized() or dist.get_rank() == 0
+    weights = {}
+    for name, value in network.state_dict().items():
+        whole = _unsharded(value)  # an all-gather, in which every rank takes part
+        if is_first_rank:
+            weights[name] = whole.to("cpu", copy=True).contiguous()
+    return weights
 
 
 def share_buffers(network: nn.Module) -> None:
@@ -100,12 +106,13 @@ def reshard(network: nn.Module) -> None:
         network.reshard()  # type: ignore[operator]
 
 
-def _whole(tensor: Tensor) -> Tensor:
+def _unsharded(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
 @torch.no_grad()
 def _fill(name: str, module: nn.Module, initialise: Callable[[str, nn.Module], None], saved: Any) -> None:
+    """Initialise a module that was built on the meta device, then copy in any saved weights of the same names."""
     if any(weight.is_meta for weight in module.parameters(recurse=False)):
         initialise(name, module.to_empty(device="cpu", recurse=False))
     names = set(saved.keys()) if saved else set()

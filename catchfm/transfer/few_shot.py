@@ -24,6 +24,9 @@ from catchfm.transfer.leaderboard import TASKS, measure, write_results
 from catchfm.transfer.learners import METHODS, Learners
 from catchfm.transfer.shots import ALL, as_meds_labels, draw_shots, read_shots
 
+# The count baselines use no weights, so any run will do for them.
+_NEEDED_BASES = {"probe": GradientPlugin, "fine_tune": Decoder}
+
 
 def few_shot(
     path: Path,
@@ -39,43 +42,50 @@ def few_shot(
     weights = SavedModel(RunFolder(path).earliest_model)
     _check(weights, methods, ks, replicates, out)
     run = RunFolder(weights.path.resolve().parent)
-    fitted_on, own = FittedOn.load(run.fitted_on), typed(Config, run.settings())
+    fitted_on = FittedOn.load(run.fitted_on)
+    own = typed(Config, run.settings())
     pretrained = weights.path.name == run.pretrained.name or own.train.skipped
     config, benchmark = _config(run, overrides, out, benchmark)
     data = prepare(config, weights.vocabulary)
     assert data.cohort
     data.cohort.require_cases()
 
-    train, tuning, everyone = data.rows("train"), data.rows("tuning"), data.cohort.population("held_out")
+    train = data.rows("train")
+    tuning = data.rows("tuning")
+    everyone = data.cohort.population("held_out")
     record = fitted_on.in_pretraining() if pretrained else fitted_on
     test = _unseen(everyone, "held_out", record, data)
     if not pretrained:
         # Weights that have learnt from these patients' labels would have had more than k of them.
-        train, tuning = _unseen(train, "train", record, data), _unseen(tuning, "tuning", record, data)
-    ks, missing = sorted(set(ks), key=lambda k: (k == ALL, k)), 0
-    if official := benchmark and (benchmark / "all_shots_data.json").exists():
+        train = _unseen(train, "train", record, data)
+        tuning = _unseen(tuning, "tuning", record, data)
+    ks = sorted(set(ks), key=lambda k: (k == ALL, k))
+    missing = 0
+    official = benchmark is not None and (benchmark / "all_shots_data.json").exists()
+    if benchmark and official:
         train, tuning = map(data.events.with_source_ids, (train, tuning))
         shots, missing = read_shots(benchmark / "all_shots_data.json", train, tuning, ks, replicates)
     else:
         shots = draw_shots(train["boolean_value"].to_numpy(), tuning["boolean_value"].to_numpy(), ks, replicates)
 
     learners = Learners(weights, pretrained, data, train, tuning, test, shots)
-    codes = learners.samples[2].require_known_codes()
+    codes = learners.samples["test"].require_known_codes()
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
     risks = {}
     for method in dict.fromkeys(methods):
-        learn = learners[method]
+        learn = learners.learner(method)
         with progress(METHODS[method], len(shots)) as advance:
             for shot in shots:
                 risks[method, shot.k, shot.replicate] = learn(shot)
                 advance(1)
 
-    labels, patients = test["boolean_value"].to_numpy(), test["subject_id"].to_numpy()
+    labels = test["boolean_value"].to_numpy()
+    patients = test["subject_id"].to_numpy()
     facts = {
         "model": weights.card["plugin"],
         "pretrained": pretrained,
         "task": _task(config, benchmark),
-        "official": bool(official),
+        "official": official,
         "missing_keys": missing,
         "left_out": len(np.unique(everyone["subject_id"])) - len(np.unique(patients)),
         "codes": codes,
@@ -92,7 +102,7 @@ def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], repli
     for method in methods:
         if method not in METHODS:
             raise unknown("method", method, METHODS)
-        if not issubclass(plugin_class(name), {"probe": GradientPlugin, "fine_tune": Decoder}.get(method, object)):
+        if method in _NEEDED_BASES and not issubclass(plugin_class(name), _NEEDED_BASES[method]):
             raise UserError(f"The weights of {name} cannot be used by --method {method}: give the run of a decoder.")
     if replicates < 1 or not ks or any(k < 1 and k != ALL for k in ks):
         raise UserError("--replicates and each --k must be 1 or more.")
@@ -104,7 +114,8 @@ def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | N
     """The run's settings under those given, with a benchmark's labels as the cohort."""
     given = parse_overrides(overrides)
     require_only(given, "few_shot", "data", "cohort", "train", "trainer", "evaluation.resamples", "vocabulary.code_map")
-    named, own = flat(given), run.settings()
+    named = flat(given)
+    own = run.settings()
     own |= {"data": inherited_data(run.path, given), "trainer": {"devices": 1}, "out": str(out)}
     own = merge(
         own, {"train": {"max_steps": None}, "vocabulary": {"code_map": None}, "evaluation": {"resamples": 1000}}
@@ -129,7 +140,8 @@ def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | N
 
 def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> pa.Table:
     rows = without(rows, fitted_on.among(data.patients(split), data.shards))
-    if not 0 < (cases := int(rows["boolean_value"].to_numpy().sum())) < len(rows):
+    cases = int(rows["boolean_value"].to_numpy().sum())
+    if not 0 < cases < len(rows):
         raise UserError(
             f"Without the patients on whom the weights were fitted, the {split} split has {cases:,} cases in "
             f"{len(rows):,} rows: use other patients, or a run that was pretrained on none of the held-out ones."

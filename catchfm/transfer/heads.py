@@ -37,9 +37,10 @@ HEADS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
 def tuned_risk(head: str, train: tuple[Any, Any], tuning: tuple[Any, Any], test: Any) -> Any:
     """The test rows' probabilities, from pairs of features and labels. Of settings that tie, the first wins."""
     model, grid = HEADS[head]
+    tuning_features, tuning_labels = tuning
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         fits = (clone(model).set_params(**settings).fit(*train) for settings in grid)
-        best = max(fits, key=lambda fit: roc_auc_score(tuning[1], fit.predict_proba(tuning[0])[:, 1]))
+        best = max(fits, key=lambda fit: roc_auc_score(tuning_labels, fit.predict_proba(tuning_features)[:, 1]))
         return best.predict_proba(test)[:, 1]

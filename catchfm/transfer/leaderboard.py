@@ -50,7 +50,7 @@ def measure(
         estimates = result.estimates()
         for metric in _MEASURES:
             fit = {"method": method, "k": k, "replicate": replicate, "metric": metric}
-            rows.append(fit | estimates[metric] | {"std": _spread(result.draws[metric])})
+            rows.append(fit | estimates[metric] | {"std": _std(result.draws[metric])})
     return rows
 
 
@@ -59,7 +59,8 @@ def write_results(out: Path, rows: list[dict[str, Any]], facts: dict[str, Any]) 
     summary = _summary(rows)
     write_csv(out / "few_shot.csv", pa.Table.from_pylist(rows))
     for method in METHODS:
-        storage.remove(file := out / f"leaderboard_{method}.csv")
+        file = out / f"leaderboard_{method}.csv"
+        storage.remove(file)
         if method in summary["auroc"]:
             model = f"catchfm {facts['model']} {method}" if method in ("probe", "fine_tune") else f"counts {method}"
             entries = [_entry(model, metric, facts["task"], summary[metric][method]) for metric in _MEASURES]
@@ -87,12 +88,13 @@ def _summary(rows: list[dict[str, Any]]) -> Summary:
     summary: Summary = {metric: defaultdict(dict) for metric in _MEASURES}
     for (metric, method, k), fits in replicates.items():
         values = np.array([fit["value"] for fit in fits])
-        summary[metric][method][k] = fits[0] | {"mean": float(values.mean()), "spread": _spread(values)}
+        summary[metric][method][k] = fits[0] | {"mean": float(values.mean()), "spread": _std(values)}
     return summary
 
 
 def _entry(model: str, metric: str, task: str, by_k: dict[int, dict[str, Any]]) -> dict[str, Any]:
-    whole, few = by_k.get(ALL, {}), {k: by_k.get(k, {}) for k in KS if k != ALL}
+    whole = by_k.get(ALL, {})
+    few = {k: by_k.get(k, {}) for k in KS if k != ALL}
     columns = {"all": "value", "all_ci_low": "low", "all_ci_high": "high", "all_std": "std"}
     return (
         {"model": model, "metric": metric, "task": task}
@@ -106,9 +108,11 @@ def _entry(model: str, metric: str, task: str, by_k: dict[int, dict[str, Any]]) 
 def _k_shot_chart(metric: str, methods: dict[str, dict[int, dict[str, Any]]], ks: list[int]) -> Chart:
     axes = new_axes("Cases to learn from (k)", METRICS[metric][0], percent_x=False, percent_y=False)
     few = [k for k in ks if k != ALL]
-    places = {k: np.log2(max(few, default=1)) + 1.5 if k == ALL else np.log2(k) for k in ks}
+    places = {k: np.log2(k) for k in few}  # on the x axis
+    places[ALL] = np.log2(max(few, default=1)) + 1.5
     for index, (method, by_k) in enumerate(methods.items()):
-        pen, x = pen_for(index), [places[k] for k in few]
+        pen = pen_for(index)
+        x = [places[k] for k in few]
         mean, spread = (np.array([by_k[k][key] or 0 for k in few]) for key in ("mean", "spread"))
         axes.plot(x, mean, label=METHODS[method], marker="o", markersize=3, **pen)
         axes.fill_between(x, np.maximum(mean - spread, 0), mean + spread, color=pen["color"], alpha=0.1, linewidth=0)
@@ -124,6 +128,6 @@ def _name(k: int) -> str:
     return "all" if k == ALL else str(k)
 
 
-def _spread(values: np.ndarray) -> float | None:
+def _std(values: np.ndarray) -> float | None:
     defined = values[~np.isnan(values)]
     return finite(defined.std(ddof=1)) if len(defined) > 1 else None

@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from safetensors.torch import load_file
 from scipy import sparse
 from scipy.special import expit
 
@@ -21,7 +19,7 @@ from catchfm.data.vocabulary import Vocabulary
 from catchfm.explain.embeddings import Embedder, embedded_batches
 from catchfm.preparation import Prepared
 from catchfm.training import phases
-from catchfm.training.gradient import WEIGHTS, Decoder
+from catchfm.training.gradient import Decoder
 from catchfm.training.prediction import predict
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
@@ -38,7 +36,7 @@ METHODS = {
     "forest": "Counts, forest",
 }
 # An epoch of a few shots is a single step.
-_LEAST_STEPS = 50
+_MIN_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -51,72 +49,96 @@ class Learners:
     test: pa.Table
     shots: Sequence[Shot]
 
-    def __getitem__(self, method: str) -> Callable[[Shot], np.ndarray]:
+    def learner(self, method: str) -> Callable[[Shot], np.ndarray]:
         if method == "fine_tune":
-            return self._fine_tuned
-        head, features = ("logistic", self._embeddings) if method == "probe" else (method, self._counts)
-        return partial(self._classified, head, features)
+            return self._fine_tuned_risk
+        if method == "probe":
+            return partial(self._classifier_risk, "logistic", self._embeddings)
+        return partial(self._classifier_risk, method, self._counts)
 
     @cached_property
-    def samples(self) -> list[Samples]:
-        """The three splits, in the model's codes."""
-        return [self.data.samples(rows, self.weights.vocabulary) for rows in (self.train, self.tuning, self.test)]
+    def samples(self) -> dict[str, Samples]:
+        """Each split, in the model's codes."""
+        return {split: self.data.samples(rows, self.weights.vocabulary) for split, rows in self._splits.items()}
+
+    @property
+    def _splits(self) -> dict[str, pa.Table]:
+        return {"train": self.train, "tuning": self.tuning, "test": self.test}
 
     @cached_property
-    def _used(self) -> list[np.ndarray]:
-        """The rows of each split that need features."""
-        drawn = ([shot.train for shot in self.shots], [shot.tuning for shot in self.shots])
-        return [*(np.unique(np.concatenate(rows)) for rows in drawn), np.arange(len(self.test))]
+    def _used_rows(self) -> dict[str, np.ndarray]:
+        """The rows of each split that need features, in rising order."""
+        return {
+            "train": np.unique(np.concatenate([shot.train for shot in self.shots])),
+            "tuning": np.unique(np.concatenate([shot.tuning for shot in self.shots])),
+            "test": np.arange(len(self.test)),
+        }
 
     @cached_property
-    def _embeddings(self) -> list[np.ndarray]:
-        embed = Embedder(on_best_device(self._frozen(), self.data.config.trainer))
-        parts = (embedded_batches(samples[rows]) for samples, rows in zip(self.samples, self._used, strict=True))
-        return [np.concatenate(list(map(embed, batches)), dtype=np.float64) for batches in parts]
+    def _embeddings(self) -> dict[str, np.ndarray]:
+        """For each split, (used rows, width)."""
+        embed = Embedder(on_best_device(self._frozen_model(), self.data.config.trainer))
+        embeddings = {}
+        for split, rows in self._used_rows.items():
+            batches = embedded_batches(self.samples[split][rows])
+            embeddings[split] = np.concatenate([embed(batch) for batch in batches], dtype=np.float64)
+        return embeddings
 
     @cached_property
-    def _counts(self) -> list[sparse.csr_matrix]:
+    def _counts(self) -> dict[str, sparse.csr_matrix]:
         """In the site's own codes, so that the baselines lose nothing to the mapping."""
         data = replace(self.data, shards=with_mapping(self.data.shards, None, None))
         vocabulary = Vocabulary.empty().grown(data.shards, data.index_rows("pretrain", "train"), VocabularyConfig())
-        view, splits = CountView(vocabulary, [], groups=True), (self.train, self.tuning, self.test)
-        parts = (data.samples(rows.take(used), vocabulary) for rows, used in zip(splits, self._used, strict=True))
-        return [sparse.vstack(list(map(view, samples.batches())), "csr", np.float64) for samples in parts]
+        view = CountView(vocabulary, [], groups=True)
+        counts = {}
+        for split, rows in self._used_rows.items():
+            samples = data.samples(self._splits[split].take(rows), vocabulary)
+            counts[split] = sparse.vstack([view(batch) for batch in samples.batches()], "csr", np.float64)
+        return counts
 
-    def _classified(self, head: str, features: Sequence[Any], shot: Shot) -> np.ndarray:
-        train, tuning = (
-            (features[split][np.searchsorted(self._used[split], rows)], self.samples[split].labels[rows])
-            for split, rows in enumerate((shot.train, shot.tuning))
-        )
-        return tuned_risk(head, train, tuning, features[2])
+    def _classifier_risk(self, head: str, features: dict[str, Any], shot: Shot) -> np.ndarray:
+        def features_and_labels(split: str, rows: np.ndarray) -> tuple[Any, np.ndarray]:
+            among_used = np.searchsorted(self._used_rows[split], rows)
+            return features[split][among_used], self.samples[split].labels[rows]
 
-    def _fine_tuned(self, shot: Shot) -> np.ndarray:
-        config, (train, tuning, test), rows = self.data.config, self.samples, len(shot.train)
+        train = features_and_labels("train", shot.train)
+        tuning = features_and_labels("tuning", shot.tuning)
+        return tuned_risk(head, train, tuning, features["test"])
+
+    def _fine_tuned_risk(self, shot: Shot) -> np.ndarray:
+        config = self.data.config
         settings = config.train
         if shot.k != ALL:
+            rows = len(shot.train)
             settings = replace(settings, negatives_per_case=None, batch_size=min(settings.batch_size, rows))
-            steps = settings.max_steps or max(_LEAST_STEPS, self._new_model().steps(settings, rows))
+            steps = settings.max_steps or max(_MIN_STEPS, self._new_model().steps(settings, rows))
             settings = replace(settings, max_steps=steps)
+        train = self.samples["train"][shot.train]
+        tuning = self.samples["tuning"][shot.tuning]
         with storage.temporary(Path(config.out).expanduser()) as folder:
-            places = folder / "checkpoints", folder / "logs", folder / "model"
-            job = phases.Job(
-                self.weights.card["plugin"], config.seed + shot.replicate, config.trainer, self.weights, *places
+            job = phases.PhaseJob(
+                plugin=self.weights.card["plugin"],
+                seed=config.seed + shot.replicate,
+                trainer=config.trainer,
+                start_from=self.weights,
+                checkpoints=folder / "checkpoints",
+                logs=folder / "logs",
+                result=folder / "model",
             )
-            fitted = phases.train(self._new_model(), train[shot.train], tuning[shot.tuning], settings, job)
-            return expit(predict(fitted.load(), test, config.trainer))
+            fitted = phases.train(self._new_model(), train, tuning, settings, job)
+            return expit(predict(fitted.load(), self.samples["test"], config.trainer))
 
     def _new_model(self) -> Any:
         plugin = plugin_class(self.weights.card["plugin"])
-        # What was pretrained on outcomes has had more than k labels of this one.
-        config = replace(self.weights.config, **plugin.next_token_only) if self.pretrained else self.weights.config
+        config = self.weights.config
+        if self.pretrained:
+            # What was pretrained on outcomes has had more than k labels of this one.
+            config = replace(config, **plugin.next_token_only)
         return plugin(config, self.weights.vocabulary)
 
-    def _frozen(self) -> Any:
-        """Pretrained weights have no prediction layer. It gets zeros, as only its input is wanted."""
+    def _frozen_model(self) -> Any:
         model = self._new_model()
         if not isinstance(model, Decoder):
             return self.weights.load()
-        model.network, saved = model.build(), load_file(self.weights.path / WEIGHTS)
-        state = {name: saved.get(name, torch.zeros(value.shape)) for name, value in model.network.state_dict().items()}
-        model.network.load_state_dict(state, assign=True)
+        model.load_with_zero_head(self.weights.path)  # only the head's input is wanted
         return model

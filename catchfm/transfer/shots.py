@@ -36,17 +36,21 @@ def draw_shots(train: np.ndarray, tuning: np.ndarray, ks: Sequence[int], replica
     def draw(labels: np.ndarray, k: int, *seed: int) -> np.ndarray:
         parts = []
         for label in (1, 0):
-            random = np.random.default_rng([*seed, label])
-            rows = random.permutation(np.flatnonzero(labels == label))
-            parts += [rows[:k], random.choice(rows, max(0, k - len(rows)))]
+            rng = np.random.default_rng([*seed, label])
+            rows = rng.permutation(np.flatnonzero(labels == label))
+            repeats = rng.choice(rows, max(0, k - len(rows)))  # if there are fewer than k
+            parts += [rows[:k], repeats]
         return np.concatenate(parts)
 
-    few = [
+    shots = [
         Shot(k, replicate, draw(train, k, replicate, 0), draw(tuning, k, replicate, 1))
         for k in ks
-        for replicate in range(replicates * (k != ALL))
+        if k != ALL
+        for replicate in range(replicates)
     ]
-    return few + [Shot(ALL, 0, np.arange(len(train)), np.arange(len(tuning)))] * (ALL in ks)
+    if ALL in ks:
+        shots.append(Shot(ALL, 0, np.arange(len(train)), np.arange(len(tuning))))
+    return shots
 
 
 def read_shots(
@@ -56,17 +60,16 @@ def read_shots(
     missing: set[tuple[str, datetime]] = set()
     splits = {"train": train, "val": tuning}
     labels = {name: rows["boolean_value"].to_numpy() for name, rows in splits.items()}
-    keys = {
-        name: zip(*rows.select(["source_id", "prediction_time"]).to_pydict().values(), strict=True)
-        for name, rows in splits.items()
-    }
-    places = {name: {key: row for row, key in enumerate(found)} for name, found in keys.items()}
+    row_of_key = {}
+    for name, rows in splits.items():
+        keys = zip(rows["source_id"].to_pylist(), rows["prediction_time"].to_pylist(), strict=True)
+        row_of_key[name] = {key: row for row, key in enumerate(keys)}
 
     def rows_of(shot: dict[str, list], name: str) -> np.ndarray:
         patients, times, values = (shot[f"{part}_{name}_k"] for part in ("patient_ids", "label_times", "label_values"))
         wanted = list(zip(map(str, patients), map(_time, times), strict=True))
-        rows = np.array([places[name].get(key, -1) for key in wanted], np.int64)
-        missing.update(key for key in wanted if key not in places[name])
+        rows = np.array([row_of_key[name].get(key, -1) for key in wanted], np.int64)
+        missing.update(key for key in wanted if key not in row_of_key[name])
         found = labels[name][rows[rows >= 0]]
         if (found != np.array(values, bool)[rows >= 0]).any():
             raise UserError(f"{file} and the labels disagree on some values: take both from one task's folder.")
@@ -99,7 +102,9 @@ def as_meds_labels(file: Path, cache: Path) -> Path:
     def build(folder: Path) -> None:
         rows = []
         for block in read_blocks(File(file), _LABELS, "utf-8"):
-            columns = [as_text(block.columns[name]).to_pylist() for name in _LABELS.text if len(block.lines)]
+            if not len(block.lines):
+                continue
+            columns = [as_text(block.columns[name]).to_pylist() for name in _LABELS.text]
             lines = zip(block.lines.tolist(), *columns, strict=True)
             rows += [_label(f"Line {line:,} of {file}", *values) for line, *values in lines if any(values)]
         if not rows:
@@ -111,7 +116,8 @@ def as_meds_labels(file: Path, cache: Path) -> Path:
 
 
 def _label(where: str, patient: str | None, time: str | None, value: str | None) -> dict[str, object]:
-    if not patient or (value := (value or "").lower()) not in ("true", "false"):
+    value = (value or "").lower()
+    if not patient or value not in ("true", "false"):
         raise UserError(f"{where} needs a patient_id and a value of True or False: only boolean tasks can be run.")
     try:
         return {"subject_id": patient, "prediction_time": _time(time or ""), "boolean_value": value == "true"}

@@ -56,12 +56,14 @@ def _gem(path: Path, lines: list[str]) -> Iterator[Link]:
     if odd := sum(not _GEM_ROW.fullmatch(line) for line in lines):
         raise UserError(f"{path} starts as a GEM, but {odd:,} of its lines are not code, target and five flags.")
     rows = [line.upper().split() for line in lines]
-    sides = [{row[side] for row in rows if has_match(row[1])} for side in (0, 1)]
-    fitting = [
-        pair
-        for pair in _PAIRS
-        if all(re.fullmatch(_SHAPES[system], code) for system, side in zip(pair, sides, strict=True) for code in side)
-    ]
+    matched = [row for row in rows if has_match(row[1])]
+    sources = {row[0] for row in matched}
+    targets = {row[1] for row in matched}
+    fitting = [pair for pair in _PAIRS if _all_look_like(pair[0], sources) and _all_look_like(pair[1], targets)]
     if len(fitting) != 1:
         raise UserError(f"The codes in {path} do not show which GEM it is: give the whole file, as CMS publishes it.")
     return gem_links(rows, *fitting[0])
+
+
+def _all_look_like(system: str, codes: set[str]) -> bool:
+    return all(re.fullmatch(_SHAPES[system], code) for code in codes)

@@ -1,31 +1,36 @@
 """CATCH-FM ("Intercept Cancer", arXiv 2506.00209): a GPT-NeoX decoder over a patient's codes.
 
-Input: the `tokens` view, packed with no padding. It departs from the paper in that gap tokens go on past 100 days, a
-long record keeps its newest tokens, and age is taken at the prediction time. `readout=eos`, `output_layer=exact`
-and `forecast_records=0` are the paper's.
+Input: the `tokens` view, packed with no padding. It departs from the paper in that a long record keeps its newest
+tokens, and age is taken at the prediction time. The paper's text does not list its categories of gap, so the steps are
+ours. `readout=eos`, `output_layer=exact` and `forecast_records=0` are the paper's.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import log, sqrt
+from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from catchfm.data.samples import Samples
+from catchfm.data.samples import Histories, Samples
 from catchfm.data.streams import Stream
 from catchfm.data.views.tokens import FIRST_CODE, Tokens, TokenView
 from catchfm.errors import UserError, require_at_least, require_one_of
 from catchfm.plugins.fm.backbone import Backbone
-from catchfm.plugins.fm.futures import Futures, FutureStream, outcomes
-from catchfm.plugins.fm.head_start import best_forecast
-from catchfm.plugins.fm.heads import NextCode, Risk, start_at
+from catchfm.plugins.fm.heads import NextCodeNetwork, RiskNetwork, warm_start_head
+from catchfm.plugins.fm.hugging_face import backbone_weights, is_pretrained, write_checkpoint
 from catchfm.plugins.fm.kernels.loss import Softmaxes, chunk_tokens
 from catchfm.plugins.fm.kernels.varlen import varlen_kernel
-from catchfm.plugins.fm.outlook import Outlook
+from catchfm.plugins.fm.time_to_event import TimeToEventBatch, TimeToEventStream, outcomes
+from catchfm.plugins.fm.visit_pool import VisitPoolEncoder
+from catchfm.plugins.fm.warm_start import best_forecast
 from catchfm.training.config import TrainConfig
-from catchfm.training.gradient import WEIGHTS, Decoder, Phase
+from catchfm.training.gradient import WEIGHTS, Decoder
+from catchfm.training.steps import Phase
 
 
 class CatchFM(Decoder):
@@ -60,6 +65,7 @@ class CatchFM(Decoder):
     architecture = ("layers", "width", "heads", "positions", "gap_tokens")
     fine_tuning_only = ("readout", "pool_days", "backbone_rate", "embedding_rate")
     packs_samples = True
+    code_input = "embeddings"
     next_token_only: ClassVar = {"forecast_records": 0}
     defaults: ClassVar = {
         "pretrain": {
@@ -91,7 +97,10 @@ class CatchFM(Decoder):
 
     @property
     def cluster_size(self) -> int:
-        return min(self.vocabulary_size, 4 * self.config.width if self.config.output_layer == "adaptive" else 1 << 30)
+        """The tokens that share one softmax in the output layer."""
+        if self.config.output_layer == "exact":
+            return self.vocabulary_size
+        return min(self.vocabulary_size, 4 * self.config.width)
 
     def view(self) -> TokenView:
         config = self.config
@@ -99,34 +108,34 @@ class CatchFM(Decoder):
 
     record_view = view
 
-    def select_features(self, train: Samples) -> dict[str, Any]:
-        if self.start_from and self._forecasts and self.config.readout == "pooled":
-            return {"forecast": best_forecast(self.start_from / WEIGHTS, self.view(), train)}
-        return {}
+    def fit_features(self, train: Samples, start_from: Path | None = None) -> None:
+        super().fit_features(train, start_from)
+        if start_from and self._forecasts and self.config.readout == "pooled":
+            self.features["forecast"] = best_forecast(start_from / WEIGHTS, self.view(), train)
 
     def build(self) -> nn.Module:
         with torch.device("meta"):
             if self.config.readout == "eos":
-                return Risk(self._backbone(), [])
-            return Risk(self._backbone(), self.config.pool_days, self._outlook())
+                return RiskNetwork(self._backbone(), [])
+            return RiskNetwork(self._backbone(), self.config.pool_days, self._visit_pool())
 
     def build_pretraining(self) -> nn.Module:
         with torch.device("meta"):
-            return NextCode(self._backbone(), self.cluster_size, self._outlook())
+            return NextCodeNetwork(self._backbone(), self.cluster_size, self._visit_pool())
 
     def pretraining_stream(self, records: Samples, seed: int) -> Stream:
         blocks = super().pretraining_stream(records, seed)
         if not self._forecasts:
             return blocks
         whole = self.view().whole
-        return FutureStream(blocks, records, self.config.forecast_records, whole, outcomes(self.vocabulary), seed)
+        return TimeToEventStream(blocks, records, self.config.forecast_records, whole, outcomes(self.vocabulary), seed)
 
     @property
     def _forecasts(self) -> bool:
         return self.config.forecast_records > 0 and not self.config.demographics_only
 
-    def _outlook(self) -> Outlook | None:
-        return Outlook(self.config.width) if self._forecasts else None
+    def _visit_pool(self) -> VisitPoolEncoder | None:
+        return VisitPoolEncoder(self.config.width) if self._forecasts else None
 
     def _backbone(self) -> Backbone:
         return Backbone(
@@ -137,17 +146,40 @@ class CatchFM(Decoder):
         return network.gpt_neox.layers
 
     def tables(self, network: Any) -> Iterable[nn.Module]:
-        return [network.gpt_neox.embed_in, *([network.embed_out] if isinstance(network, NextCode) else [])]
+        if isinstance(network, NextCodeNetwork):
+            return [network.gpt_neox.embed_in, network.embed_out]
+        return [network.gpt_neox.embed_in]
+
+    def head(self, network: Any) -> nn.Linear:
+        return network.score
+
+    def export_hugging_face(self, folder: Path, out: Path) -> str:
+        return write_checkpoint(load_file(folder / WEIGHTS), self.config, self.vocabulary, out)
+
+    def load_pretrained_embedder(self, folder: Path) -> Callable[[Histories], np.ndarray] | None:
+        weights = load_file(folder / WEIGHTS)
+        if not is_pretrained(weights):
+            return None
+        with torch.device("meta"):
+            self.network = self._backbone().eval()
+        self.network.load_state_dict(backbone_weights(weights), assign=True)
+        return self._eos_states
+
+    @torch.no_grad()
+    def _eos_states(self, histories: Histories) -> np.ndarray:
+        view = self.view()
+        inputs = (self.on_device(view(batch)) for _, batch in self.micro_batches(histories))
+        return torch.cat([self.network(tokens, only_last=True) for tokens in inputs]).cpu().numpy()
 
     def compile_parts(self, compiler: Callable[[Any], Any]) -> None:
         super().compile_parts(compiler)
-        if isinstance(self.network, NextCode):
+        if isinstance(self.network, NextCodeNetwork):
             self.network.embed_out.softmaxes = Softmaxes.compiled(compiler)
 
     def describe_execution(self) -> dict[str, Any]:
-        assert self.phase
         dtype = torch.bfloat16 if self.phase.devices.bf16 else torch.float32
-        kernels = {"attention": varlen_kernel(self.device, dtype, self.config.width // self.config.heads)[0]}
+        attention_kernel, _ = varlen_kernel(self.device, dtype, self.config.width // self.config.heads)
+        kernels = {"attention": attention_kernel}
         if self.phase.pretraining:
             layer = "adaptive" if self.cluster_size < self.vocabulary_size else "exact"
             kernels["loss"] = f"{layer}-{'fused' if self.execution.compiled else 'eager'}"
@@ -156,20 +188,25 @@ class CatchFM(Decoder):
     def initialise(self, name: str, module: nn.Module) -> None:
         """Pythia's: small weights, and smaller ones where a block writes to the residual stream."""
         if isinstance(module, nn.LayerNorm):
-            return module.reset_parameters()
-        writes = name.endswith((".dense", ".dense_4h_to_h"))
-        spread = (min(2 / self.config.layers, sqrt(0.4)) if writes else sqrt(0.4)) / sqrt(self.config.width)
+            module.reset_parameters()
+            return
+        gain = sqrt(0.4)
+        if name.endswith((".dense", ".dense_4h_to_h")):
+            gain = min(2 / self.config.layers, gain)
+        is_head = name == "score"
         for weight in module.parameters(recurse=False):
-            nn.init.normal_(weight, std=spread) if weight.ndim > 1 and name != "score" else nn.init.zeros_(weight)
-        if name == "score" and self.features.get("forecast"):
-            assert self.phase
+            if weight.ndim == 1 or is_head:
+                nn.init.zeros_(weight)
+            else:
+                nn.init.normal_(weight, std=gain / sqrt(self.config.width))
+        if is_head and self.features.get("forecast"):
             assert isinstance(self.phase.config, TrainConfig)
-            *weights, bias = self.features["forecast"]
-            start_at(module, weights, bias - log(self.phase.config.negatives_per_case or 1))
+            *weights, bias_at_even_odds = self.features["forecast"]
+            warm_start_head(module, weights, bias_at_even_odds - log(self.phase.config.negatives_per_case or 1))
 
-    def rate_scale(self, name: str) -> float:
+    def lr_multiplier(self, name: str, phase: Phase) -> float:
         """Fine-tuning moves pretrained weights gently. Weights that start from nothing learn at the full rate."""
-        if self.phase is None or self.phase.pretraining or not self.phase.start_from or name.startswith("score"):
+        if phase.pretraining or not phase.start_from or name.startswith("score"):
             return 1.0
         return self.config.embedding_rate if "embed_in" in name else self.config.backbone_rate
 
@@ -177,30 +214,38 @@ class CatchFM(Decoder):
         """The paper's count: 6 (12 L d^2 + V d) + 12 L d T, with V the logits that a token needs."""
         return self._flops(tokens=1, pairs=self.config.context, logits=min(self.vocabulary_size, 2 * self.cluster_size))
 
-    def flops(self, inputs: Tokens | tuple[Tokens, Futures], targets: Tensor) -> float:
-        lengths = (inputs if isinstance(inputs, Tokens) else inputs[0]).lengths
-        pairs = int((lengths * (lengths + 1)).sum()) // 2
-        later = targets[targets >= self.cluster_size] // self.cluster_size * self.cluster_size
-        logits = len(targets) * (self.cluster_size + (self.vocabulary_size - 1) // self.cluster_size)
-        return self._flops(
-            len(targets), pairs, logits + int((self.vocabulary_size - later).clamp(max=self.cluster_size).sum())
-        )
+    def flops(self, inputs: Tokens | tuple[Tokens, TimeToEventBatch], targets: Tensor) -> float:
+        tokens = inputs if isinstance(inputs, Tokens) else inputs[0]
+        attended_pairs = int((tokens.lengths * (tokens.lengths + 1)).sum()) // 2
+        # Every token gets the top softmax's logits. One whose target is in a later cluster also gets that cluster's.
+        size = self.cluster_size
+        later_clusters = (self.vocabulary_size - 1) // size
+        top_logits = len(targets) * (size + later_clusters)
+        cluster_starts = targets[targets >= size] // size * size
+        cluster_logits = int((self.vocabulary_size - cluster_starts).clamp(max=size).sum())
+        return self._flops(len(targets), attended_pairs, top_logits + cluster_logits)
 
     def _flops(self, tokens: int, pairs: int, logits: int) -> float:
-        layers, width = self.config.layers, self.config.width
+        layers = self.config.layers
+        width = self.config.width
         return 72 * layers * width**2 * tokens + 12 * layers * width * pairs + 6 * width * logits
 
     def activation_bytes(self, tokens: int, phase: Phase, value_bytes: int) -> int:
-        layers, width = self.config.layers, self.config.width
+        layers = self.config.layers
+        width = self.config.width
         block = tokens * width * 16 * value_bytes
-        kept = (
-            block + layers * tokens * width * value_bytes if phase.config.activation_checkpointing else layers * block
-        )
+        if phase.config.activation_checkpointing:
+            kept = block + layers * tokens * width * value_bytes  # one block's activations, and each block's input
+        else:
+            kept = layers * block
         if not phase.pretraining:
             return kept + block // 2
-        on_cpu, size = phase.devices.is_cpu, self.cluster_size
+        on_cpu = phase.devices.is_cpu
+        size = self.cluster_size
         # A chunk's logits, on a GPU their gradient beside them, and the cast of the matrix.
-        loss = size * (min(tokens, chunk_tokens(size, on_cpu)) * (1 if on_cpu else 2) + width) * value_bytes
+        chunk = min(tokens, chunk_tokens(size, on_cpu))
+        buffers = 1 if on_cpu else 2
+        loss = size * (chunk * buffers + width) * value_bytes
         if size < self.vocabulary_size:
             # Each token's logits in its own cluster and their gradients, and the clusters' cast and its gradient.
             loss += tokens * size * (8 + value_bytes) + 2 * self.vocabulary_size * width * value_bytes

@@ -12,7 +12,10 @@ from catchfm.data.views.tokens import Tokens
 from catchfm.plugins.fm.kernels.attention import Packing, attention
 from catchfm.plugins.fm.kernels.loss import compute_dtype
 
-ROTARY_SHARE, ROTARY_BASE = 0.25, 10_000
+ROTARY_SHARE = 0.25
+ROTARY_BASE = 10_000
+MLP_RATIO = 4
+LAYER_NORM_EPS = 1e-5
 
 
 class Attention(nn.Module):
@@ -23,18 +26,24 @@ class Attention(nn.Module):
         self.dense = nn.Linear(width, width)
 
     def forward(self, states: Tensor, cos_sin: Tensor, packing: Packing, only_last: bool) -> Tensor:
+        """(tokens, width) to the same, or with `only_last` to (sequences, width)."""
         query, key, value = self.query_key_value(states).unflatten(-1, (self.heads, 3, -1)).unbind(2)
-        query = _rotate(query[packing.last], cos_sin[:, packing.last]) if only_last else _rotate(query, cos_sin)
-        return self.dense(attention(query, _rotate(key, cos_sin), value, packing, only_last).flatten(1))
+        if only_last:
+            query = _apply_rotary(query[packing.last], cos_sin[:, packing.last])
+        else:
+            query = _apply_rotary(query, cos_sin)
+        key = _apply_rotary(key, cos_sin)
+        return self.dense(attention(query, key, value, packing, only_last).flatten(1))
 
 
-class Block(nn.Module):
+class DecoderLayer(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.input_layernorm = nn.LayerNorm(width)
-        self.post_attention_layernorm = nn.LayerNorm(width)
+        self.input_layernorm = nn.LayerNorm(width, LAYER_NORM_EPS)
+        self.post_attention_layernorm = nn.LayerNorm(width, LAYER_NORM_EPS)
         self.attention = Attention(width, heads)
-        up, down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        up = nn.Linear(width, MLP_RATIO * width)
+        down = nn.Linear(MLP_RATIO * width, width)
         self.mlp = nn.Sequential(OrderedDict(dense_h_to_4h=up, act=nn.GELU(), dense_4h_to_h=down))
 
     def forward(self, states: Tensor, cos_sin: Tensor, packing: Packing, only_last: bool) -> Tensor:
@@ -51,11 +60,11 @@ class Backbone(nn.Module):
         self.head_width = width // heads
         self.rotary_width = int(self.head_width * ROTARY_SHARE)
         self.embed_in = nn.Embedding(vocabulary_size, width)
-        self.layers = nn.ModuleList(Block(width, heads) for _ in range(layers))
-        self.final_layer_norm = nn.LayerNorm(width)
+        self.layers = nn.ModuleList(DecoderLayer(width, heads) for _ in range(layers))
+        self.final_layer_norm = nn.LayerNorm(width, LAYER_NORM_EPS)
 
     def forward(self, tokens: Tokens, only_last: bool = False) -> Tensor:
-        """Every token's state, or only each sequence's last, which spares most of the last block."""
+        """(tokens, width), or with `only_last` each sequence's last state, which spares most of the last block."""
         packing = Packing(tokens.lengths, self.context, self.head_width, compute_dtype(self.embed_in.weight))
         steps = torch.arange(0, self.rotary_width, 2, device=tokens.ids.device)
         angles = tokens.positions[:, None, None] / ROTARY_BASE ** (steps / self.rotary_width)
@@ -66,7 +75,8 @@ class Backbone(nn.Module):
         return self.final_layer_norm(states)
 
 
-def _rotate(heads: Tensor, cos_sin: Tensor) -> Tensor:
+def _apply_rotary(heads: Tensor, cos_sin: Tensor) -> Tensor:
+    """`heads` is (tokens, heads, head width)."""
     cos, sin = cos_sin.to(heads.dtype)
     half = int(heads.shape[-1] * ROTARY_SHARE) // 2  # from the weights' shape, which a compiler knows to be fixed
     first, second, rest = heads.split([half, half, heads.shape[-1] - 2 * half], -1)

@@ -22,7 +22,7 @@ class OutputLayer(nn.Module):
         self.softmaxes = Softmaxes.eager()
 
     def forward(self, states: Tensor, targets: Tensor) -> Tensor:
-        """The summed loss."""
+        """The summed loss, from (tokens, width) and (tokens,)."""
         if self.clusters is None:
             return linear_cross_entropy(states, self.weight, targets, self.softmaxes)
         size = self.cluster_size

@@ -25,8 +25,8 @@ from catchfm.data.vocabulary import Vocabulary
 from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.preparation import prepare
 from catchfm.training import hardware, sharding
-from catchfm.training.gradient import Phase
 from catchfm.training.hardware import Devices
+from catchfm.training.steps import Phase
 
 CONTEXT, CUDA = 2048, torch.cuda.is_available()
 DEVICE = torch.device("cuda" if CUDA else "cpu")

@@ -77,7 +77,7 @@ def test_training_beside_pyhealth(name, benchmark, tmp_path):
     data = prepare(config := load_config(name, overrides))
     model = new_model(config, Vocabulary.empty().grown(data.shards, data.index_rows("train"), config.vocabulary))
     samples = data.samples(data.rows("train"), model.vocabulary)
-    model.features = model.select_features(samples)
+    model.fit_features(samples)
     rows = np.random.default_rng(0).choice(len(samples), (BATCHES, BATCH), replace=False)
     batches = [default_convert(model.view()(samples.cut(batch))) for batch in rows]
 
@@ -114,7 +114,7 @@ def test_a_lumic_fold(benchmark, tmp_path):
 
     def one_fold():
         vocabulary = Vocabulary.empty().grown(data.shards, data.shards.locate(train["subject_id"]), config.vocabulary)
-        job = phases.Job("lumic", 0, {}, None, tmp_path / "checkpoints", tmp_path / "logs", tmp_path / "model")
+        job = phases.PhaseJob("lumic", 0, {}, None, tmp_path / "checkpoints", tmp_path / "logs", tmp_path / "model")
         samples = (data.samples(part, vocabulary) for part in (train, tuning))
         saved = phases.train(new_model(config, vocabulary), *samples, config.train, job)
         return saved, predict(saved.load(), data.samples(held_out, vocabulary), {})

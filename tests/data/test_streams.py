@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from catchfm.data.micro_batches import MicroBatchLimit
-from catchfm.data.module import Steps
+from catchfm.data.module import StepDataset
 from catchfm.data.samples import Samples
 from catchfm.data.streams import BlockStream, SampleStream
 from catchfm.data.views.tokens import EOS, TokenView
@@ -50,9 +50,9 @@ def by_tokens(size):
 def test_a_step_is_the_same_however_ranks_and_micro_batches_divide_it(records, ranks, limit):
     for stream in (BlockStream(records, VIEW, seed=1), SampleStream(records, VIEW, seed=1)):
         for number in (0, 3):  # the later one is in another epoch
-            shares = [Steps(stream, 100, 5, limit, rank, ranks)[number].micro_batches for rank in range(ranks)]
+            shares = [StepDataset(stream, 100, 5, limit, rank, ranks)[number].micro_batches for rank in range(ranks)]
             batches = [batch for turn in zip(*shares, strict=True) for batch in turn if not batch.is_dummy]
-            (whole,) = Steps(stream, 100, 5, MicroBatchLimit(5))[number].micro_batches
+            (whole,) = StepDataset(stream, 100, 5, MicroBatchLimit(5))[number].micro_batches
             for field, expected in enumerate(whole.inputs):
                 assert np.concatenate([batch.inputs[field] for batch in batches]).tolist() == expected.tolist()
             if limit.count_tokens and isinstance(stream, SampleStream):

@@ -46,3 +46,10 @@ def test_packed_tokens_equal_a_plain_loop(samples, context, visit_positions, gap
 def test_demographics_alone_and_unknown():
     tokens = TokenView(8, demographics_only=True)(histories_of([(5, 1), (0, 2)], age=np.nan, sex=0))
     assert tokens.ids.tolist() == [UNKNOWN_AGE, FIRST_SEX, EOS]
+
+
+def test_the_worked_example():
+    tokens = TokenView(64).whole(histories_of([(40, 1), (40, 2), (10, 3)], [(0, 4)]))
+    assert tokens.ids[[2, 3, 5, 9]].tolist() == [FIRST_CODE + code for code in (1, 2, 3, 4)]
+    assert tokens.days_before.tolist() == [0, 0, 40, 40, 10, 10, 0, 0, 0, 0, 0]
+    assert tokens.positions.tolist() == [0, 0, 1, 1, 2, 2, 3, 0, 0, 1, 2]

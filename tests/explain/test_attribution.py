@@ -10,11 +10,12 @@ from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.errors import UserError
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import Holdings, fall_without_each_code, shapley_values
+from catchfm.explain.deletion import PatientCodes, leave_one_out_effects, shapley_values
 from catchfm.explain.embeddings import Embedder
 from catchfm.explain.population import explain_population
 from catchfm.testing import planted
 from catchfm.training.gradient import GradientPlugin
+from catchfm.training.layers import LogOdds
 from tests.explain.records import histories_of
 
 NETWORKS = ["fm", "lumic", "retain", "stagenet", "deepffm", "convbert", "text_llm"]
@@ -39,8 +40,8 @@ def test_contributions_add_up_to_the_score(fitted, name):
     assert result.error.max() <= 0.02
     scores = model.score(histories)
     assert (np.abs(summed(histories, result) - scores) <= 0.02 * np.abs(scores - result.remainder) + 1e-3).all()
-    holdings = Holdings.of(histories)
-    best = holdings.code[holdings.ranks(holdings.totals(result.events)) == 0][-1]
+    patient_codes = PatientCodes.of(histories)
+    best = patient_codes.code[patient_codes.ranks(patient_codes.totals(result.events)) == 0][-1]
     assert model.vocabulary.codes[best] in planted.MARKERS
 
 
@@ -151,16 +152,16 @@ def test_deletion_matches_a_plain_loop():
         )
 
     histories = histories_of([(2, 9), (1, 9), (4, 3), (2, 0)], [], [(4, 1), (1, 0)])
-    holdings, held = Holdings.of(histories), [(1, 2, 4), (1, 4)]
+    patient_codes, held = PatientCodes.of(histories), [(1, 2, 4), (1, 4)]
     exact = [
         np.mean([value(o[: o.index(code) + 1]) - value(o[: o.index(code)]) for o in permutations(codes)])
         for codes in held
         for code in codes
     ]
     # An order and its reverse are exact where codes act at most in pairs.
-    np.testing.assert_allclose(shapley_values(score, histories, holdings, orders=1), exact)
+    np.testing.assert_allclose(shapley_values(score, histories, patient_codes, orders=1), exact)
     falls = [value(codes) - value(set(codes) - {code}) for codes in held for code in codes]
-    np.testing.assert_allclose(fall_without_each_code(score, histories, holdings), falls)
+    np.testing.assert_allclose(leave_one_out_effects(score, histories, patient_codes), falls)
 
 
 @pytest.mark.cuda
@@ -182,3 +183,27 @@ def test_a_batchs_embeddings_are_each_persons_gradient_by_the_prediction_layer(f
         log_odds = model.network(model.on_device(model.view()(histories.take(np.array([row])))))
         (gradient,) = torch.autograd.grad(log_odds, embedder._head.weight)
         np.testing.assert_allclose(vector, gradient.flatten(), atol=1e-4, rtol=1e-4)
+
+
+def test_a_plugin_is_taken_at_its_word(fitted):
+    class Declared(GradientPlugin):
+        def view(self):
+            return TokenView(64)
+
+    model = Declared(None, fitted("fm")[0].vocabulary)
+    model.network = Additive(FIRST_CODE + len(model.vocabulary), untraceable=False)
+    model.code_input = "other"
+    assert Explainer(model).methods == ["shapley_sampling"]
+    model.network.untraceable = True
+    model.code_input = "embeddings"
+    with pytest.raises(IndexError):  # its own error, and no silent change of method
+        Explainer(model)
+
+
+def test_the_default_head_is_the_log_odds_layer_even_past_a_narrower_one():
+    model = GradientPlugin(None, None)
+    with_log_odds = nn.Sequential(nn.Linear(8, 2), LogOdds(2, 6))
+    assert model.head(with_log_odds) is with_log_odds[1]
+    plain = nn.Sequential(nn.Linear(8, 4), nn.Linear(4, 1))
+    assert model.head(plain) is plain[1]
+    assert model.head(nn.Embedding(3, 1)) is None

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from catchfm.explain.attribution import Explainer
-from catchfm.explain.deletion import Holdings
+from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.reasons import _listed, reasons
 from catchfm.testing import planted
 
@@ -24,10 +24,10 @@ def test_a_cases_first_reason_is_a_marker_with_its_dates(fitted, name):
 def test_reasons_agree_with_full_attribution(fitted):
     model, samples = fitted("fm")
     cases = samples[np.flatnonzero(samples.labels)[1:]]
-    holdings = Holdings.of(histories := cases.cut(np.arange(len(cases))))
-    best = holdings.ranks(holdings.totals(Explainer(model)(histories).events)) < 2
+    patient_codes = PatientCodes.of(histories := cases.cut(np.arange(len(cases))))
+    best = patient_codes.ranks(patient_codes.totals(Explainer(model)(histories).events)) < 2
     found = reasons(model, cases, 2).to_pylist()
-    pairs = zip(holdings.sample[best], holdings.code[best], strict=True)
+    pairs = zip(patient_codes.sample[best], patient_codes.code[best], strict=True)
     assert np.mean([model.vocabulary.codes[code] in found[row].values() for row, code in pairs]) >= 0.9
 
 

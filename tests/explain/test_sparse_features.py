@@ -15,10 +15,10 @@ def test_the_autoencoder_recovers_a_planted_dictionary():
     atoms = np.linalg.qr(random.normal(size=(16, 8)))[0].T
     weights = random.permuted(np.c_[random.uniform(1, 3, (2000, 2)), np.zeros((2000, 6))], axis=1)
     states = (weights @ atoms + 5).astype(np.float32)
-    coder = SparseAutoencoder.fit(states, features=16, k=2, steps=600)
-    assert np.median((atoms @ coder.decoder.numpy().T).max(1)) > 0.9
-    assert np.square(coder(torch.from_numpy(states)).numpy() - states).mean() < 0.1 * states.var(0).mean()
-    assert (coder.encode(torch.from_numpy(states)) != 0).sum(1).max() == 2
+    autoencoder = SparseAutoencoder.fit(states, features=16, k=2, steps=600)
+    assert np.median((atoms @ autoencoder.decoder.numpy().T).max(1)) > 0.9
+    assert np.square(autoencoder(torch.from_numpy(states)).numpy() - states).mean() < 0.1 * states.var(0).mean()
+    assert (autoencoder.encode(torch.from_numpy(states)) != 0).sum(1).max() == 2
 
 
 def test_a_graph_prunes_weighs_and_substitutes():

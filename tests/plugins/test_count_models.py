@@ -43,7 +43,6 @@ def test_nearest_neighbours_is_evaluated_but_not_saved(planted, tmp_path):
     assert metrics["held_out"]["auroc"]["value"] > 0.9
     assert not list(tmp_path.rglob("*.skops"))
 
-    saved._unsaved.clear()  # as in a new process
     with pytest.raises(UserError, match="not saved"):
         saved.SavedModel(tmp_path / "model").load()
     (tmp_path / "metrics.json").unlink()  # as if it had been stopped before its results

@@ -8,7 +8,7 @@ from catchfm.config import load_config
 from catchfm.data.views.tokens import FIRST_CODE, Tokens
 from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.plugins.fm.backbone import Backbone
-from catchfm.plugins.fm.heads import NextCode, Risk
+from catchfm.plugins.fm.heads import NextCodeNetwork, RiskNetwork
 from catchfm.plugins.fm.kernels.blocked_attention import BLOCK, BlockedAttention
 
 # Short ones share a masked call on a CPU, and long ones have their own.
@@ -31,7 +31,7 @@ def tokens_of(lengths, vocabulary_size=63, device="cpu"):
 
 
 def test_logits_loss_and_gradients_equal_hugging_faces():
-    ours = randomised(NextCode(Backbone(63, layers=2, width=64, heads=2, context=256), cluster_size=63))
+    ours = randomised(NextCodeNetwork(Backbone(63, layers=2, width=64, heads=2, context=256), cluster_size=63))
     shape = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 256}
     theirs = GPTNeoXForCausalLM(GPTNeoXConfig(vocab_size=63, **shape))
     theirs.gpt_neox.load_state_dict(ours.gpt_neox.state_dict())
@@ -62,12 +62,18 @@ def test_the_last_block_may_skip_all_but_the_last_token():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    "head", [lambda b: NextCode(b, 63), lambda b: NextCode(b, 16), lambda b: Risk(b, []), lambda b: Risk(b, [30])]
+    "head",
+    [
+        lambda b: NextCodeNetwork(b, 63),
+        lambda b: NextCodeNetwork(b, 16),
+        lambda b: RiskNetwork(b, []),
+        lambda b: RiskNetwork(b, [30]),
+    ],
 )
 def test_bf16_follows_fp32(device, head):
     """On a GPU this holds the variable-length kernel to the plain attention that fp32 uses."""
     network, tokens = randomised(head(Backbone(63, 2, 64, 2, 256))).to(device), tokens_of(LENGTHS, device=device)
-    inputs = (tokens, tokens.ids.roll(1)) if isinstance(network, NextCode) else (tokens,)
+    inputs = (tokens, tokens.ids.roll(1)) if isinstance(network, NextCodeNetwork) else (tokens,)
     results = []
     for bf16 in (False, True):
         with torch.autocast(device, torch.bfloat16, enabled=bf16):

@@ -1,4 +1,4 @@
-"""The decoder's outlook, its forecasting loss and its head start."""
+"""The decoder's visit pool, its forecasting loss and its warm start."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,9 @@ from catchfm.config import load_config
 from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.fitting import Fitting
-from catchfm.plugins.fm.futures import CANCERS, OUTCOMES, futures, outcomes
-from catchfm.plugins.fm.head_start import best_forecast
-from catchfm.plugins.fm.outlook import SUMMARY_WIDTH, Forecast, Outlook
+from catchfm.plugins.fm.time_to_event import CANCERS, OUTCOMES, outcomes, time_to_event_batch
+from catchfm.plugins.fm.visit_pool import SUMMARY_WIDTH, HazardHead, VisitPoolEncoder
+from catchfm.plugins.fm.warm_start import best_forecast
 from catchfm.preparation import prepare
 from catchfm.run_folder import RunFolder
 from catchfm.training.saved import SavedModel
@@ -37,22 +37,22 @@ def test_a_forecast_reads_what_a_sample_cut_on_its_day_would_hold(gap_tokens):
     people = random_samples([40, 0, 1, 25], CODES)
     people = [(age, sex, [(2 * day, code) for day, code in events]) for age, sex, events in people]
     people += [(70.0, 1, [(1927, 1), (1926, 2), (100, 3), (99, 4), (0, 5)])]  # both ends of the first day's history
-    made = futures(histories_of(*people), np.array([7, 1, 365, 200, 100]), view, OUTCOME_OF)
+    made = time_to_event_batch(histories_of(*people), np.array([7, 1, 365, 200, 100]), view, OUTCOME_OF)
     cuts = []
     for record, today in zip(made.record, made.days_before, strict=True):
         age, sex, events = people[record]
         cuts.append((age - today / 365.25, sex, [(day - today, c) for day, c in events if 0 <= day - today < 1826]))
     assert cuts[-5][2] == [(0, 3)]
-    table, outlook = torch.randn(FIRST_CODE + CODES, 8, generator=torch_seed) / 9, Outlook(8).eval()
+    table, outlook = torch.randn(FIRST_CODE + CODES, 8, generator=torch_seed) / 9, VisitPoolEncoder(8).eval()
     expected = outlook(table.__getitem__, default_convert(view(histories_of(*cuts))))
     torch.testing.assert_close(outlook(table.__getitem__, default_convert(made)), expected)
 
 
 def test_the_loss_is_that_of_a_plain_walk_through_the_days():
     people = [*random_samples([3, 9, 2], CODES), (50.0, 2, [(900, 6), (730, 1), (548, 3), (547, 4), (0, 5)])]
-    made = futures(histories_of(*people), np.array([7, 1, 365, 365]), WHOLE, OUTCOME_OF)
+    made = time_to_event_batch(histories_of(*people), np.array([7, 1, 365, 365]), WHOLE, OUTCOME_OF)
     torch.manual_seed(0)
-    forecast, summaries = Forecast(), torch.randn(len(made.record), SUMMARY_WIDTH)
+    forecast, summaries = HazardHead(), torch.randn(len(made.record), SUMMARY_WIDTH)
     rates, expected = (forecast(summaries).view(-1, 3, OUTCOMES) - 5.5).exp().tolist(), 0
     for rate, record, today in zip(rates, made.record, made.days_before, strict=True):
         for outcome in range(OUTCOMES):
@@ -72,7 +72,7 @@ def test_fine_tuning_starts_at_the_forecast_of_its_outcome_and_noise_gets_none(t
     Fitting(config, data, folder).run()
     model = SavedModel(folder.model).load()
     tuning = data.samples(data.rows("tuning"), model.vocabulary)
-    scores = model.score(tuning.cut(rows := tuning.thinned(4, np.random.default_rng(0))))
+    scores = model.score(tuning.cut(rows := tuning.downsample_negatives(4, np.random.default_rng(0))))
     assert scores[tuning.labels[rows]].mean() > scores[~tuning.labels[rows]].mean() + 0.5
     assert torch.tensor(scores).sigmoid().mean() == pytest.approx(0.2, abs=0.07)
 

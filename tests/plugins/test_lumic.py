@@ -32,7 +32,7 @@ def test_selection_counts_samples_in_the_window_and_fills_six_channels(planted):
     assert abs(code_ratios(train, len(vocabulary), [200])[0, code]) == pytest.approx(expected)
 
     model = new_model(config, vocabulary)
-    model.features = model.select_features(train)
+    model.fit_features(train)
     channels = [[vocabulary.codes[code] for code in codes if code != NO_CODE] for codes in model.features["channels"]]
     assert model.view().shape == (6, 10, 36)
     assert (channels[0][0], channels[4][0]) == MARKERS

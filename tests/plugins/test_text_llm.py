@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,8 @@ from catchfm.errors import UserError
 from catchfm.fitting import new_model
 from catchfm.pipeline import run
 from catchfm.testing.trial import Trial
-from catchfm.training.gradient import WEIGHTS, Phase
+from catchfm.training.gradient import WEIGHTS
+from catchfm.training.steps import Phase
 from tests.plugins.histories import histories_of, random_samples, vocabulary_of
 from tests.plugins.language_models import write_language_model
 
@@ -114,3 +116,13 @@ def test_a_real_pythia(planted, tmp_path):
     trial = Trial.run("pythia", [*planted, *quick, f"model.path={name}"], tmp_path)
     scores = trial.saved.load().score(trial.held_out.cut(np.arange(len(trial.held_out))))
     assert roc_auc_score(trial.held_out.labels, scores) > 0.9
+
+
+@pytest.mark.parametrize("first", ["text_llm", "convbert"])
+def test_the_hub_is_told_to_send_no_telemetry_before_it_is_imported(first):
+    program = (
+        f"from catchfm.config import load_config; load_config({first!r}); "
+        "from huggingface_hub import constants; print(constants.HF_HUB_DISABLE_TELEMETRY)"
+    )
+    environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name and "TRACK" not in name}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True).strip() == "True"

@@ -6,8 +6,8 @@ import torch
 from catchfm.config import load_config
 from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.training import trainer
-from catchfm.training.gradient import Phase
 from catchfm.training.hardware import USABLE_SHARE, Devices
+from catchfm.training.steps import Phase
 
 
 def gpus(count, gigabytes):
@@ -72,4 +72,4 @@ def test_only_long_phases_on_a_gpu_are_compiled(config, devices, steps, compiled
 )
 def test_small_models_stay_where_they_are_fastest(config, settings, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert trainer._default_devices(sized_model(load_config(config), 9), settings, 0, 1) == expected
+    assert trainer._default_devices(sized_model(load_config(config), 9), settings, None) == expected

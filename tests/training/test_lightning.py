@@ -42,7 +42,7 @@ def test_tuning_metrics_are_scikit_learns_at_the_populations_prevalence(planted_
     saved = SavedModel(tmp_path / "model")
     data = prepare(load_config(None, small(planted_data, tmp_path)))
     everyone = data.samples(data.rows("tuning"), saved.vocabulary)
-    tuning = everyone[everyone.thinned(1, np.random.default_rng(0))]
+    tuning = everyone[everyone.downsample_negatives(1, np.random.default_rng(0))]
     labels, scores = tuning.labels, predict(saved.load(), tuning, {})
     weights = np.where(labels, 1, (~everyone.labels).sum() / (~labels).sum())
     assert weights.max() > 1.5

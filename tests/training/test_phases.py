@@ -19,7 +19,10 @@ from tests.training.small import outcome, run
 
 
 def test_the_schedule_warms_up_holds_and_decays():
-    rates = [PhaseConfig(learning_rate=1, warmup=0.1, decay=0.1, final_rate=0.5).rate(step, 40) for step in range(40)]
+    rates = [
+        PhaseConfig(learning_rate=1, warmup=0.1, decay=0.1, final_rate=0.5).learning_rate_at(step, 40)
+        for step in range(40)
+    ]
     assert rates == [0.25, 0.5, 0.75, *[1] * 33, 0.875, 0.75, 0.625, 0.5]
 
 

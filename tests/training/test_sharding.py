@@ -8,8 +8,8 @@ import torch
 from catchfm.config import load_config
 from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.training.config import TUNING_METRICS
-from catchfm.training.gradient import Phase
 from catchfm.training.hardware import Devices
+from catchfm.training.steps import Phase
 from tests.training.small import outcome, run, small, start
 from tests.training.tracked_memory import tracked_peak
 
@@ -76,6 +76,15 @@ def test_the_planned_memory_of_the_papers_largest_model_is_what_torch_tracks(nam
     best_weights = peak["Sharded Param"] if name == "train" else 0
     planned = sized_model(config, NHIRD_CODES).footprint(phase).bytes_per_device(2, devices, defers_sync)
     assert 0.95 < planned / (peak["Total"] + best_weights) < (1.2 if defers_sync else 1.05)
+
+
+def test_srun_without_tasks_per_node_is_refused_in_a_sentence(planted_data, tmp_path):
+    slurm = dict.fromkeys(("SLURM_NTASKS", "SLURM_STEP_NUM_TASKS"), "2") | {"SLURM_STEP_NUM_NODES": "1"}
+    process = start(small(planted_data, tmp_path), SLURM_PROCID="0", **slurm)
+    output, _ = process.communicate(timeout=120)
+    assert process.returncode == 1
+    assert "--nodes=1 --ntasks-per-node=2" in output
+    assert "Traceback" not in output
 
 
 @pytest.mark.parametrize(("tasks_per_node", "strategy"), [(1, "fsdp"), (2, "hsdp")])

@@ -11,12 +11,13 @@ from lightning.pytorch.utilities import move_data_to_device
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from catchfm.config import load_config
-from catchfm.data.module import Steps
+from catchfm.data.module import StepDataset
 from catchfm.data.streams import SampleStream
 from catchfm.fitting import Fitting, new_model
 from catchfm.preparation import prepare
-from catchfm.training.gradient import GradientPlugin, Phase
+from catchfm.training.gradient import GradientPlugin
 from catchfm.training.hardware import Devices
+from catchfm.training.steps import Phase
 from tests.training.small import run
 
 H100 = Devices("cuda", bf16=True, memory_bytes=85 * 10**9)
@@ -55,7 +56,7 @@ def traced(planted_data, recipe, name, *settings):
     else:
         stream = SampleStream(data.samples(data.rows("train"), model.vocabulary), model.view(), 0)
     size = model.phase.config.batch_size
-    steps = Steps(stream, 12 * size, size, model.execution.limit)
+    steps = StepDataset(stream, 12 * size, size, model.execution.limit)
     return model, [move_data_to_device(steps[number], "meta") for number in range(12)]
 
 

@@ -24,6 +24,7 @@ def tracked_peak(model, phase, sequences, defers_sync):
     """Peak bytes by kind, in bf16, over a pass that adds to earlier gradients with Adam's state in place."""
     devices = phase.devices.count
     dist.init_process_group("fake", rank=0, world_size=devices, store=FakeStore())
+    model.begin_phase(phase)
     try:
         mesh, network = init_device_mesh("cpu", (devices,)), model.network_for(phase)
         with (
@@ -34,7 +35,7 @@ def tracked_peak(model, phase, sequences, defers_sync):
                 for name, weight in list(module.named_parameters(recurse=False)):
                     setattr(module, name, torch.nn.Parameter(torch.empty(weight.shape), weight.requires_grad))
             model.network = network
-            sharding.fill_and_shard(
+            sharding.initialise_and_apply_fsdp(
                 network,
                 blocks=list(model.blocks(network)),
                 tables=list(model.tables(network)),

@@ -16,7 +16,7 @@ from sklearn.preprocessing import MaxAbsScaler
 
 import catchfm
 from catchfm.errors import UserError
-from catchfm.plugins.fm.outlook import Outlook
+from catchfm.plugins.fm.visit_pool import VisitPoolEncoder
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
 from catchfm.testing.contract import planted_data
@@ -149,7 +149,7 @@ def test_a_run_that_only_pretrained_gives_the_same_probe(decoder, tmp_path):
 
 def test_what_was_pretrained_on_outcomes_is_not_used(decoder, tmp_path, monkeypatch):
     assert "outlook.mix.weight" in load_file(decoder / "pretrained" / "weights.safetensors")
-    monkeypatch.setattr(Outlook, "forward", lambda *_: pytest.fail("the outlook was read"))
+    monkeypatch.setattr(VisitPoolEncoder, "forward", lambda *_: pytest.fail("the outlook was read"))
     few_shot(decoder, ["evaluation.resamples=0"], tmp_path, methods=["probe", "fine_tune"], ks=[2], replicates=1)
 
 

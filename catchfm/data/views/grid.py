@@ -16,7 +16,7 @@ DAYS_A_MONTH = 365.25 / 12
 
 @dataclass(frozen=True)
 class GridView:
-    """Counts of the chosen codes in each month, oldest month first, as bytes that stop at 255."""
+    """(samples, channels, codes, months): counts of the chosen codes, oldest month first, as bytes that stop at 255."""
 
     channels: list[list[int]]  # vocabulary IDs, with NO_CODE where a channel has too few
     months: int
@@ -48,7 +48,8 @@ class GridShards:
     """The samples' grids, written once for a selection. A member holds many, as tar pads each member to 512 bytes."""
 
     def __init__(self, samples: Samples, view: GridView) -> None:
-        self._shape, self._bytes = view.shape, int(np.prod(view.shape))
+        self._shape = view.shape
+        self._bytes = int(np.prod(view.shape))
         key = samples.key, repr(view), storage.code_digest(Path(__file__).parents[1])
         self.path = storage.cached(samples.shards.path.parent, "grids", key, lambda to: self._write(samples, view, to))
         self._archive = Archive(self.path)

@@ -21,7 +21,8 @@ from catchfm.storage import array_digest
 
 def phrases(vocabulary: Vocabulary) -> list[str]:
     """The words for each ID of the `tokens` view, where EOS has none. A code with no description is spelt out."""
-    ages, gaps = [0, *tokens.AGE_EDGES_YEARS], [1, *tokens.GAP_EDGES_DAYS]
+    ages = [0, *tokens.AGE_EDGES_YEARS]
+    gaps = [1, *tokens.GAP_EDGES_DAYS]
     runs = {
         tokens.FIRST_SEX: [" Sex unknown.", " Female.", " Male."],
         tokens.UNKNOWN_AGE: ["Age unknown."],
@@ -49,17 +50,20 @@ class TextView:
         """Each sample's age, sex and newest tokens, at most `context` in all."""
         # A phrase has at least one token, so no older phrase could fit.
         codes = self._codes(histories)
-        text, first = self.spelt(codes), np.cumsum(codes.lengths) - codes.lengths
-        opening = np.minimum(self.sizes[codes.ids[first]] + self.sizes[codes.ids[first + 1]], self.context // 2)
-        head, excess = (np.repeat(each, text.lengths) for each in (opening, text.lengths - self.context))
-        kept = (text.positions < head) | (text.positions >= head + excess)
+        text = self.to_text(codes)
+        first = np.cumsum(codes.lengths) - codes.lengths
+        age_and_sex_tokens = self.sizes[codes.ids[first]] + self.sizes[codes.ids[first + 1]]
+        # For each token: how many open its sample and always stay, and how many after those must go.
+        prefix = np.repeat(np.minimum(age_and_sex_tokens, self.context // 2), text.lengths)
+        excess = np.repeat(text.lengths - self.context, text.lengths)
+        kept = (text.positions < prefix) | (text.positions >= prefix + excess)
         return _sequences(text.ids[kept], text.days_before[kept], np.minimum(text.lengths, self.context))
 
     def whole(self, histories: Histories) -> Tokens:
         """Each sample's tokens, however many."""
-        return self.spelt(self._codes.whole(histories))
+        return self.to_text(self._codes.whole(histories))
 
-    def spelt(self, codes: Tokens) -> Tokens:
+    def to_text(self, codes: Tokens) -> Tokens:
         """Each of the `tokens` view's tokens, replaced by those of its phrase."""
         sizes = self.sizes[codes.ids]
         lengths = np.add.reduceat(sizes, np.cumsum(codes.lengths) - codes.lengths)

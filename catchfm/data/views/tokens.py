@@ -13,7 +13,8 @@ from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories
 
 AGE_EDGES_YEARS = np.arange(5, 105, 5)
-# The paper's five-day steps up to 100 days, then wider ones, so that four months differ from four years.
+# The paper says only that gaps have "predefined categories". These are steps of five days up to 100, then wider ones,
+# so that four months differ from four years.
 GAP_EDGES_DAYS = np.r_[np.arange(5, 105, 5), 130, 180, 270, 365, 545, 730, 1095, 1825]
 
 EOS = 0
@@ -23,6 +24,8 @@ FIRST_AGE = 5
 FIRST_GAP = FIRST_AGE + len(AGE_EDGES_YEARS) + 1
 FIRST_CODE = FIRST_GAP + len(GAP_EDGES_DAYS) + 1
 
+_FIXED_TOKENS = 3  # age, sex and EOS
+
 
 def age_ids(years: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(years), UNKNOWN_AGE, FIRST_AGE + np.searchsorted(AGE_EDGES_YEARS, years, "right"))
@@ -31,10 +34,10 @@ def age_ids(years: np.ndarray) -> np.ndarray:
 class Tokens(NamedTuple):
     """numpy arrays from a view, and tensors once in a model. All are integers, which no precision setting rounds."""
 
-    ids: Any
-    positions: Any
-    days_before: Any
-    lengths: Any  # tokens in each sequence
+    ids: Any  # (tokens,)
+    positions: Any  # (tokens,), from 0 in each sequence
+    days_before: Any  # (tokens,), and 0 for age, sex and EOS
+    lengths: Any  # (sequences,), in tokens
 
     def pieces(self, starts: np.ndarray, lengths: np.ndarray) -> "Tokens":
         """Those stretches, each as a sequence whose positions start at 0."""
@@ -52,33 +55,68 @@ class TokenView:
 
     def __call__(self, histories: Histories) -> Tokens:
         """Each sample's age, sex and newest tokens, at most `context` in all."""
-        if 2 * histories.lengths.max() + 3 > self.context:
-            cost = np.cumsum(1 + histories.opens_visit * self.gap_tokens)
-            last = np.cumsum(histories.lengths)[histories.sample] - 1
-            histories = histories.keep(cost[last] - cost + 4 <= self.context)
+        longest_possible = 2 * histories.lengths.max() + _FIXED_TOKENS  # if every event has a gap before it
+        if longest_possible > self.context:
+            costs = np.ones(len(histories.codes), np.int64)
+            if self.gap_tokens:
+                costs += histories.opens_visit
+            running = np.cumsum(costs)
+            last_event = np.cumsum(histories.lengths)[histories.sample] - 1
+            later_tokens = running[last_event] - running
+            # The oldest event that is kept needs no gap, so it costs one token.
+            histories = histories.keep(_FIXED_TOKENS + 1 + later_tokens <= self.context)
         return self.whole(histories)
 
     def whole(self, histories: Histories) -> Tokens:
-        """Each sample's tokens, however many."""
+        """Each sample's tokens, however many.
+
+        One sample has codes A and B 40 days ago, and C 10 days ago. The next has D today.
+
+            event            A B C D
+            width            1 1 2 1      with its gap token, if it has one
+            slot             2 3 5 9
+
+            slot             0   1   2  3  4     5  6     7   8   9  10
+            id               age sex A  B  gap30 C  EOS   age sex D  EOS
+            days_before      0   0   40 40 10    10 0     0   0   0  0
+            opens_position   0   0   1  0  1     0  1     0   0   1  1
+            position         0   0   1  1  2     2  3     0   0   1  2
+        """
         if self.demographics_only:
             histories = histories.emptied()
-        sample, days = histories.sample, histories.days_before
+        sample = histories.sample
+        days = histories.days_before
         visit_starts = np.flatnonzero(histories.opens_visit)
-        later = visit_starts[1:][np.diff(sample[visit_starts]) == 0] if self.gap_tokens else visit_starts[:0]
-        lengths = histories.lengths + np.bincount(sample[later], minlength=len(histories)) + 3
+        after_gap = visit_starts[:0]  # the events that a gap token comes before
+        if self.gap_tokens:
+            follows_own_visit = np.diff(sample[visit_starts]) == 0
+            after_gap = visit_starts[1:][follows_own_visit]
+        lengths = histories.lengths + np.bincount(sample[after_gap], minlength=len(histories)) + _FIXED_TOKENS
         ends = np.cumsum(lengths)
         starts = ends - lengths
 
-        step = np.ones(len(sample), np.int64)
-        step[later] = 2
-        slots = np.cumsum(step) + 3 * sample + 1
-        ids, days_before, opens = np.zeros((3, ends[-1]), np.int64)
-        ids[slots], days_before[slots] = histories.codes + FIRST_CODE, days
-        gaps = slots[later] - 1
-        ids[gaps] = FIRST_GAP + np.searchsorted(GAP_EDGES_DAYS, days[later - 1] - days[later], "right")
-        days_before[gaps] = days[later]
-        ids[starts], ids[starts + 1] = age_ids(histories.age), FIRST_SEX + histories.sex
+        widths = np.ones(len(sample), np.int64)
+        widths[after_gap] = 2
+        # Before an event's slot lie the earlier samples' fixed tokens, and its own sample's age and sex.
+        slots = np.cumsum(widths) + _FIXED_TOKENS * sample + 1
+        gap_slots = slots[after_gap] - 1
+        gap_days = days[after_gap - 1] - days[after_gap]
 
-        opens[slots[visit_starts] - step[visit_starts] + 1] = opens[ends - 1] = 1
-        positions = np.cumsum(opens) if self.visit_positions else np.arange(len(ids))
+        ids = np.full(ends[-1], EOS, np.int64)
+        ids[starts] = age_ids(histories.age)
+        ids[starts + 1] = FIRST_SEX + histories.sex
+        ids[slots] = FIRST_CODE + histories.codes
+        ids[gap_slots] = FIRST_GAP + np.searchsorted(GAP_EDGES_DAYS, gap_days, "right")
+
+        days_before = np.zeros_like(ids)
+        days_before[slots] = days
+        days_before[gap_slots] = days[after_gap]
+
+        if self.visit_positions:
+            opens_position = np.zeros_like(ids)
+            opens_position[slots[visit_starts] - widths[visit_starts] + 1] = 1
+            opens_position[ends - 1] = 1
+            positions = np.cumsum(opens_position)
+        else:
+            positions = np.arange(len(ids))
         return Tokens(ids, positions - np.repeat(positions[starts], lengths), days_before, lengths)

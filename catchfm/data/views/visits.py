@@ -19,31 +19,29 @@ from catchfm.data.views.tokens import AGE_EDGES_YEARS, FIRST_AGE, FIRST_CODE, FI
 class Visits(NamedTuple):
     """numpy arrays from a view, and tensors once in a model."""
 
-    ids: Any
-    sizes: Any  # IDs in each bag
-    days_before: Any  # of each bag
-    lengths: Any  # bags in each sample, the closing one included
+    ids: Any  # (IDs,), one bag after another
+    sizes: Any  # (bags,), in IDs
+    days_before: Any  # (bags,)
+    lengths: Any  # (samples,), in bags, the closing one included
 
 
 @dataclass(frozen=True)
 class VisitView:
-    most: int | None = None  # a longer history keeps its newest visits
+    max_visits: int | None = None  # a longer history keeps its newest visits
 
     def __call__(self, histories: Histories) -> Visits:
-        if self.most is not None and histories.visits.max() > self.most:
-            later = np.cumsum(histories.visits)[histories.sample] - np.cumsum(histories.opens_visit)
-            histories = histories.keep(later < self.most)
-        known = ~np.isnan(histories.age)
-        steps = np.searchsorted(AGE_EDGES_YEARS, histories.age, "right") * known
-        closing = ragged_range(np.where(known, FIRST_AGE, UNKNOWN_AGE) - 1, steps + 2)
-        closing[np.cumsum(steps + 2) - steps - 2] = FIRST_SEX + histories.sex
-
-        starts, ends = np.flatnonzero(histories.opens_visit), np.cumsum(histories.visits)
+        if self.max_visits is not None and histories.visits.max() > self.max_visits:
+            histories = histories.keep(histories.later_visits < self.max_visits)
+        closing_ids, closing_sizes = _closing_bags(histories)
         codes = histories.codes.astype(np.int64) + FIRST_CODE
+        visit_starts = np.flatnonzero(histories.opens_visit)
+        # Each sample's closing bag goes in after its last event, and after its last visit.
+        event_ends = np.cumsum(histories.lengths)
+        visit_ends = np.cumsum(histories.visits)
         return Visits(
-            ids=np.insert(codes, np.repeat(np.cumsum(histories.lengths), steps + 2), closing),
-            sizes=np.insert(np.diff(starts, append=len(codes)), ends, steps + 2),
-            days_before=np.insert(histories.days_before[starts].astype(np.int64), ends, 0),
+            ids=np.insert(codes, np.repeat(event_ends, closing_sizes), closing_ids),
+            sizes=np.insert(np.diff(visit_starts, append=len(codes)), visit_ends, closing_sizes),
+            days_before=np.insert(histories.days_before[visit_starts].astype(np.int64), visit_ends, 0),
             lengths=histories.visits + 1,
         )
 
@@ -58,9 +56,27 @@ class PeriodView:
     edges_days: tuple[int, ...]
 
     def __call__(self, histories: Histories) -> Visits:
-        visits, starts = VisitView()(histories), np.array([*sorted(self.edges_days, reverse=True), 0, 0])
-        period = len(self.edges_days) - np.searchsorted(sorted(self.edges_days), visits.days_before, "right")
-        period[np.cumsum(visits.lengths) - 1] = len(starts) - 1
-        bag = np.repeat(np.arange(len(histories)) * len(starts), visits.lengths) + period
-        sizes = np.bincount(bag, visits.sizes).astype(np.int64)
-        return Visits(visits.ids, sizes, np.tile(starts, len(histories)), np.full(len(histories), len(starts)))
+        visits = VisitView()(histories)
+        edges = sorted(self.edges_days)
+        bag_days = np.array([*reversed(edges), 0, 0])  # each period's newest day, then the closing bag's
+        bags = len(bag_days)
+        period = len(edges) - np.searchsorted(edges, visits.days_before, "right")
+        period[np.cumsum(visits.lengths) - 1] = bags - 1
+        bag_of_visit = np.repeat(np.arange(len(histories)) * bags, visits.lengths) + period
+        return Visits(
+            ids=visits.ids,
+            sizes=np.bincount(bag_of_visit, visits.sizes).astype(np.int64),
+            days_before=np.tile(bag_days, len(histories)),
+            lengths=np.full(len(histories), bags),
+        )
+
+
+def _closing_bags(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
+    """Their IDs and sizes. That of a girl of 12 holds: female, age 0, age 5, age 10."""
+    known = ~np.isnan(histories.age)
+    age_tokens = np.where(known, 1 + np.searchsorted(AGE_EDGES_YEARS, histories.age, "right"), 1)
+    sizes = 1 + age_tokens
+    # Each run starts one ID early, and sex takes that place.
+    ids = ragged_range(np.where(known, FIRST_AGE, UNKNOWN_AGE) - 1, sizes)
+    ids[np.cumsum(sizes) - sizes] = FIRST_SEX + histories.sex
+    return ids, sizes

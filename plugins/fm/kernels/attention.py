@@ -35,12 +35,14 @@ def attention(query: Tensor, key: Tensor, value: Tensor, packing: Packing, only_
     """All are (tokens, heads, head width). With `only_last` there is one query for each sequence: its last token's."""
     if packing.kernel is None:
         return _attend_by_groups(query, key, value, packing, only_last)
-    one_each = torch.arange(len(query) + 1, dtype=torch.int32, device=query.device) if only_last else None
+    cu_seqlens_q = packing.cu_seqlens
+    if only_last:
+        cu_seqlens_q = torch.arange(len(query) + 1, dtype=torch.int32, device=query.device)
     return packing.kernel(
         query,
         key,
         value,
-        cu_seqlens_q=packing.cu_seqlens if one_each is None else one_each,
+        cu_seqlens_q=cu_seqlens_q,
         cu_seqlens_k=packing.cu_seqlens,
         max_seqlen_q=1 if only_last else packing.max_seqlen,
         max_seqlen_k=packing.max_seqlen,
@@ -73,8 +75,9 @@ def _grouped(lengths: Tensor) -> list[_Group]:
         if not runs or sum(runs[-1]) + length > _GROUP_TOKENS:
             runs.append([])
         runs[-1].append(length)
-    owners = torch.repeat_interleave(lengths).split([sum(run) for run in runs])
-    return [
-        _Group(sum(run), len(run), (owner[:, None] == owner).tril() if len(run) > 1 else None)
-        for run, owner in zip(runs, owners, strict=True)
-    ]
+    sequence_of_token = torch.repeat_interleave(lengths).split([sum(run) for run in runs])
+    groups = []
+    for run, sequence in zip(runs, sequence_of_token, strict=True):
+        mask = (sequence[:, None] == sequence).tril() if len(run) > 1 else None
+        groups.append(_Group(sum(run), len(run), mask))
+    return groups

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from catchfm.training.private_apis import softmax_backward
+
 # Queries at a time. Lengths are padded to it, since oneDNN compiles a kernel for each new shape.
 BLOCK = 128
 
@@ -21,21 +23,25 @@ class BlockedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         ctx.save_for_backward(query, key, value)
-        tokens, (query, key, value) = query.shape[1], _padded(query * query.shape[2] ** -0.5, key, value)
-        return torch.cat([weights @ value[:, : rows.stop] for rows, weights in _weights(query, key)], 1)[:, :tokens]
+        tokens = query.shape[1]
+        query, key, value = _padded(query * query.shape[2] ** -0.5, key, value)
+        blocks = [weights @ value[:, : rows.stop] for rows, weights in _attention_weights(query, key)]
+        return torch.cat(blocks, 1)[:, :tokens]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, ...]:
         query, key, value = ctx.saved_tensors
-        tokens, scale = query.shape[1], query.shape[2] ** -0.5
-        query, key, value, gradient = _padded(query * scale, key, value, gradient)
+        tokens = query.shape[1]
+        scale = query.shape[2] ** -0.5
+        query, key, value, grad_output = _padded(query * scale, key, value, grad_output)
         grad_query, grad_key, grad_value = torch.zeros(3, *query.shape)
-        for rows, weights in _weights(query, key):
+        for rows, weights in _attention_weights(query, key):
             past = slice(rows.stop)
-            grad_scores = torch._softmax_backward_data(gradient[:, rows] @ value[:, past].mT, weights, 2, weights.dtype)
+            grad_weights = grad_output[:, rows] @ value[:, past].mT
+            grad_scores = softmax_backward(grad_weights, weights, 2)
             grad_query[:, rows] = grad_scores @ key[:, past] * scale
             grad_key[:, past] += grad_scores.mT @ query[:, rows]
-            grad_value[:, past] += weights.mT @ gradient[:, rows]
+            grad_value[:, past] += weights.mT @ grad_output[:, rows]
         return grad_query[:, :tokens], grad_key[:, :tokens], grad_value[:, :tokens]
 
 
@@ -43,7 +49,7 @@ def _padded(*parts: Tensor) -> Iterator[Tensor]:
     return (pad(part, (0, 0, 0, -part.shape[1] % BLOCK)).contiguous() for part in parts)
 
 
-def _weights(query: Tensor, key: Tensor) -> Iterator[tuple[slice, Tensor]]:
+def _attention_weights(query: Tensor, key: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Each block of queries, and its attention to the keys up to its end."""
     future = query.new_full((BLOCK, BLOCK), -torch.inf).triu(1)
     for start in range(0, query.shape[1], BLOCK):

@@ -36,13 +36,14 @@ def working_flash_attn(device: torch.device, head_width: int) -> tuple[str, Varl
     for name, module in _FLASH_MODULES.items():
         try:
             kernel = partial(_first_output, import_module(module).flash_attn_varlen_func)
-            _try(kernel, device, head_width)
+            _check_kernel(kernel, device, head_width)
         except Exception as error:  # a broken build may raise anything
-            if not (isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")):
+            is_absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
+            if not is_absent:
                 console.print(f"{name} does not work here ({type(error).__name__}), and is not used.")
             continue
         try:
-            _try(torch.compile(kernel, backend="aot_eager", fullgraph=True), device, head_width)
+            _check_kernel(torch.compile(kernel, backend="aot_eager", fullgraph=True), device, head_width)
         except Exception:
             return name, torch.compiler.disable(kernel)  # a compiled block then calls it as it is
         return name, kernel
@@ -70,14 +71,19 @@ def _first_output(function: Callable[..., Any], *inputs: Tensor, **options: Any)
     return output[0] if isinstance(output, tuple) else output
 
 
-def _try(kernel: VarlenKernel, device: torch.device, head_width: int) -> None:
+def _check_kernel(kernel: VarlenKernel, device: torch.device, head_width: int) -> None:
     """Raise unless the kernel's output and gradients are those of plain attention."""
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
         drawn = torch.randn(3, sum(_TRIAL_LENGTHS), 2, head_width, generator=torch.Generator().manual_seed(0))
         inputs = drawn.to(device, torch.bfloat16).requires_grad_()
-        bounds = torch.tensor([0, *_TRIAL_LENGTHS], device=device).cumsum(0).int()
+        cu_seqlens = torch.tensor([0, *_TRIAL_LENGTHS], device=device).cumsum(0).int()
         longest = max(_TRIAL_LENGTHS)
-        options = {"cu_seqlens_q": bounds, "cu_seqlens_k": bounds, "max_seqlen_q": longest, "max_seqlen_k": longest}
+        options = {
+            "cu_seqlens_q": cu_seqlens,
+            "cu_seqlens_k": cu_seqlens,
+            "max_seqlen_q": longest,
+            "max_seqlen_k": longest,
+        }
         found = kernel(*inputs, **options, causal=True).float()
         sequences = inputs.float().transpose(1, 2).split(_TRIAL_LENGTHS, 2)
         expected = torch.cat([scaled_dot_product_attention(q, k, v, is_causal=True) for q, k, v in sequences], 1)
