@@ -17,7 +17,7 @@ from catchfm.drift import Profile
 from catchfm.errors import UserError
 from catchfm.evaluation.calibration import Calibration, probability
 from catchfm.evaluation.results import Evidence, write_results
-from catchfm.fitting import without
+from catchfm.fitting import without_patients
 from catchfm.preparation import Prepared
 from catchfm.screening import Screener, with_log_odds
 from catchfm.sources.simulator.truth import true_risk
@@ -97,7 +97,7 @@ def assess(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> Assessme
             found[f"design_{split}"] = cohort.rows(split)
         if split == "held_out":
             found["in_gap"] = cohort.in_gap()
-        parts |= {part: without(rows, patients) for part, rows in found.items()}
+        parts |= {part: without_patients(rows, patients) for part, rows in found.items()}
     keys = _joined([rows.select(["subject_id", "last_day"]) for rows in parts.values()])
     log_odds = predict(model, data.samples(keys, model.vocabulary), data.config.trainer)
     pieces = np.split(log_odds, np.cumsum([len(rows) for rows in parts.values()])[:-1])

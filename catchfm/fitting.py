@@ -54,7 +54,7 @@ def labelled_share(rows: pa.Table, fraction: float, seed: int) -> pa.Table:
     return rows.filter(np.isin(patient, np.concatenate(kept)))
 
 
-def without(rows: pa.Table, subject_ids: pa.Array) -> pa.Table:
+def without_patients(rows: pa.Table, subject_ids: pa.Array) -> pa.Table:
     return rows.filter(~pc.field("subject_id").isin(subject_ids)) if len(subject_ids) else rows
 
 
@@ -63,7 +63,7 @@ def require_unseen_cases(data: Prepared, seen: dict[str, pa.Array]) -> None:
     assert data.cohort
     for split, patients in seen.items():
         for rows in (data.cohort.population(split), data.cohort.rows(split)):
-            labels = without(rows, patients)["boolean_value"].to_numpy()
+            labels = without_patients(rows, patients)["boolean_value"].to_numpy()
             if labels.all() or not labels.any():
                 raise UserError(
                     f"Without the patients on whom the model was fitted, the {split} split has {labels.sum():,} cases "
@@ -161,7 +161,7 @@ class Fitting:
         """Those of train and of tuning."""
         rows = labelled_share(self.data.rows("train"), self.config.train.label_fraction, self.config.seed)
         train = self.data.samples(rows, self.vocabulary)
-        tuning = self.data.samples(without(self.data.rows("tuning"), self.seen), self.vocabulary)
+        tuning = self.data.samples(without_patients(self.data.rows("tuning"), self.seen), self.vocabulary)
         if self.config.pretrain.start_from:
             train.require_known_codes()
             require_unseen_cases(self.data, {"tuning": self.seen, "held_out": self.seen})

@@ -7,7 +7,7 @@ from catchfm import storage
 from catchfm.assessment import assess, has_scores
 from catchfm.config import Config
 from catchfm.fitting import Fitting, check_model, earlier_vocabulary
-from catchfm.planning import require_fit
+from catchfm.planning import require_enough_memory
 from catchfm.preparation import prepare
 from catchfm.progress import FIRST_RANK
 from catchfm.run_folder import RunFolder
@@ -22,7 +22,7 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
     folder = RunFolder(Path(config.out).expanduser())
     if not folder.metrics_file.exists():
         check_model(config)
-        require_fit(config)
+        require_enough_memory(config)
     with folder.claimed():
         folder.require_same_config(config)
         data = prepare(config, earlier_vocabulary(config))  # events, cohort, shards
@@ -36,7 +36,7 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
             return {}
 
         fitting = Fitting(config, data, folder)
-        require_fit(config, len(fitting.vocabulary))
+        require_enough_memory(config, len(fitting.vocabulary))
         summary = fitting.run()  # pretraining, training
         if not data.cohort:
             if FIRST_RANK:

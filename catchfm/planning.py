@@ -36,7 +36,7 @@ def sized_model(config: Config, codes: int) -> Plugin:
     return new_model(config, Vocabulary(blank.take(pa.repeat(0, codes))))
 
 
-def require_fit(config: Config, codes: int = 1) -> None:
+def require_enough_memory(config: Config, codes: int = 1) -> None:
     """Refuse a decoder that needs more memory than a device has. Before the data is read, `codes` is a lower bound."""
     model = sized_model(config, codes)
     if not isinstance(model, Decoder):

@@ -12,7 +12,7 @@ from catchfm.fitting import Fitting, earlier_vocabulary
 from catchfm.planning import sized_model
 from catchfm.preparation import prepare
 from catchfm.run_folder import RunFolder
-from catchfm.training.config import MOST_EPOCHS
+from catchfm.training.config import MAX_EPOCHS
 from catchfm.training.gradient import Decoder, Phase
 from catchfm.training.registry import plugin_class
 
@@ -93,7 +93,7 @@ def plan(sizes: list[Size], budgets: Sequence[float], out: Path) -> list[SweepJo
 
 def recommend(sizes: list[Size], best_weights: float, flops: float, corpus_tokens: float | None) -> tuple[Size, float]:
     """The size nearest the law's among those that spend the budget in a few epochs, and the tokens to train it on."""
-    most = MOST_EPOCHS * corpus_tokens if corpus_tokens else float("inf")
+    most = MAX_EPOCHS * corpus_tokens if corpus_tokens else float("inf")
     suited = [size for size in sizes if flops / size.flops_per_token <= most] or sizes[-1:]
     size = min(suited, key=lambda size: max(size.weights / best_weights, best_weights / size.weights))
     return size, min(flops / size.flops_per_token, most)

@@ -7,7 +7,7 @@ from catchfm.errors import UserError, require_at_least, require_one_of
 # Measured on tuning beside the loss. More is better.
 TUNING_METRICS = ("auroc", "auprc", "sensitivity_at_specificity")
 # Data that is repeated more often than this is worth far less than new data, so a FLOP budget stops here.
-MOST_EPOCHS = 4
+MAX_EPOCHS = 4
 
 
 @dataclass

@@ -20,7 +20,7 @@ from catchfm.data.micro_batches import MicroBatchLimit
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.streams import BlockStream, RecordView, Stream
 from catchfm.training import sharding
-from catchfm.training.config import MOST_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
+from catchfm.training.config import MAX_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
 from catchfm.training.execution import Execution
 from catchfm.training.footprint import Footprint, max_sequences
 from catchfm.training.hardware import Devices
@@ -240,7 +240,7 @@ class Decoder(GradientPlugin):
         budgeted = self.budgeted_steps(config)
         if budgeted is None:
             return super().steps(config, items_per_epoch)
-        return max(1, min(budgeted, int(MOST_EPOCHS * items_per_epoch / config.batch_size)))
+        return max(1, min(budgeted, int(MAX_EPOCHS * items_per_epoch / config.batch_size)))
 
     def footprint(self, phase: Phase) -> Footprint:
         with torch.device("meta"):

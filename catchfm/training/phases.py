@@ -18,7 +18,7 @@ from catchfm.errors import UserError
 from catchfm.progress import console, progress
 from catchfm.ranks import FIRST_RANK
 from catchfm.training.checkpoints import Checkpoints, TrainingState, written_together
-from catchfm.training.config import MOST_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
+from catchfm.training.config import MAX_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
 from catchfm.training.gradient import Decoder, GradientPlugin
 from catchfm.training.hardware import Devices
 from catchfm.training.loop import fit_by_gradients
@@ -76,7 +76,7 @@ def budget_note(model: Decoder, config: PretrainConfig, blocks_per_epoch: float)
         return None
     return (
         f"pretrain.flops pays for {budgeted * config.batch_size / max(blocks_per_epoch, 1e-9):,.1f} epochs of these "
-        f"records, so pretraining stops at {MOST_EPOCHS}: {steps:,} of {budgeted:,} steps. A smaller model would suit "
+        f"records, so pretraining stops at {MAX_EPOCHS}: {steps:,} of {budgeted:,} steps. A smaller model would suit "
         "them better, and pretrain.max_steps sets any length."
     )
 

@@ -11,7 +11,7 @@ from catchfm.cohort.config import CohortConfig
 from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError, unknown
-from catchfm.fitting import without
+from catchfm.fitting import without_patients
 from catchfm.preparation import Prepared, prepare
 from catchfm.progress import progress
 from catchfm.run_folder import RunFolder
@@ -139,7 +139,7 @@ def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | N
 
 
 def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> pa.Table:
-    rows = without(rows, fitted_on.among(data.patients(split), data.shards))
+    rows = without_patients(rows, fitted_on.among(data.patients(split), data.shards))
     cases = int(rows["boolean_value"].to_numpy().sum())
     if not 0 < cases < len(rows):
         raise UserError(
