@@ -39,7 +39,8 @@ class Assessment:
     parts: dict[str, pa.Table]
 
     def calibrated(self, saved: SavedModel, trained_on_cases_and_controls: bool) -> Screener:
-        rules, specificity = self.data.config.cohort, self.data.config.evaluation.specificity
+        rules = self.data.config.cohort
+        specificity = self.data.config.evaluation.specificity
         calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
         return Screener(saved, resolved(rules), calibration, specificity, self.profile("tuning"))
 
@@ -63,10 +64,14 @@ class Assessment:
         self, folder: Path, calibration: Calibration, phases: dict[str, Path], extra: dict[str, Any]
     ) -> dict[str, Any]:
         """`phases` are the model folders whose training curves the report shows, where they exist."""
-        data, config, held_out = self.data, self.data.config, self.parts["held_out"]
-        rules, cards = config.cohort, {name: SavedModel(path).card for name, path in phases.items() if path.exists()}
+        data = self.data
+        config = data.config
+        held_out = self.parts["held_out"]
+        rules = config.cohort
+        cards = {name: SavedModel(path).card for name, path in phases.items() if path.exists()}
         assert data.cohort
-        first_codes, window = not rules.labels and rules.confirm == "none", (rules.gap_months, rules.horizon_months)
+        first_codes = not rules.labels and rules.confirm == "none"
+        window = (rules.gap_months, rules.horizon_months)
         evidence = Evidence(
             cohort=data.cohort,
             calibration=calibration,
@@ -89,7 +94,8 @@ class Assessment:
 
 def assess(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> Assessment:
     """Score the splits that `seen` names, without the patients that it lists. Every rank must call this."""
-    cohort, parts = data.cohort, dict[str, pa.Table]()
+    cohort = data.cohort
+    parts = dict[str, pa.Table]()
     assert cohort
     for split, patients in seen.items():
         found = {split: cohort.population(split)}

@@ -35,7 +35,8 @@ def evaluate(
 
     `new_patients` vouches that the model was fitted on none of these people, where no record says whom it was.
     """
-    screener, folder = Screener.load(run), RunFolder(out)
+    screener = Screener.load(run)
+    folder = RunFolder(out)
     trained = RunFolder(screener.model.path.resolve().parent)
     config = _config(trained, screener, parse_overrides(overrides), out, recalibrate)
     if not (new_patients or trained.fitted_on.exists()):
@@ -79,7 +80,8 @@ def evaluate(
 
 def _config(run: RunFolder, screener: Screener, given: dict[str, Any], out: Path, recalibrate: bool) -> Config:
     require_only(given, "evaluate", *TESTABLE)
-    named, card = flat(given), screener.model.card
+    named = flat(given)
+    card = screener.model.card
     own: dict[str, Any] = {"cohort": asdict(screener.cohort), "model": {"name": card["plugin"], **card["config"]}}
     own |= run.settings() if run.config_file.exists() else {}
     own |= {"data": inherited_data(run.path, given), "trainer": {}, "out": str(out)}

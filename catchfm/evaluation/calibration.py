@@ -39,11 +39,13 @@ class Calibration:
 
     @classmethod
     def fit(cls, tuning: pa.Table, case_control: bool, specificity: float) -> "Calibration":
-        labels, log_odds = labels_of(tuning), _log_odds(tuning)
+        labels = labels_of(tuning)
+        log_odds = _log_odds(tuning)
         require_both_classes(labels, "tuning")
         centre = float(log_odds.mean())
         spread = float(log_odds.std()) if np.ptp(log_odds) else 1.0
-        score, weights = (log_odds - centre) / spread, np.ones((1, len(labels)))
+        score = (log_odds - centre) / spread
+        weights = np.ones((1, len(labels)))
         person = age_and_sex_terms(*demographics_of(tuning)) if case_control else np.empty((len(labels), 0))
         terms = np.column_stack([score * _SLOPE_PRIOR, person])
         intercept, slope, *others = fit_logistic(terms, labels, weights, ridge=1.0)[0].tolist()
@@ -65,7 +67,8 @@ class Calibration:
         return risk
 
     def _with_threshold(self, tuning: pa.Table, specificity: float) -> "Calibration":
-        risk, controls = self.risk(tuning), ~labels_of(tuning)
+        risk = self.risk(tuning)
+        controls = ~labels_of(tuning)
         threshold = threshold_at(risk, ~controls, specificity)
         intended = int((1 - specificity) * controls.sum() + 1e-9)
         flagged = int((risk[controls] >= threshold).sum())
@@ -73,7 +76,8 @@ class Calibration:
         # Nothing speaks for screening those at the lowest risk of all, however short the list.
         if flagged >= _FULL_ENOUGH * intended or tie_risk == risk.min():
             return replace(self, threshold=threshold)
-        lots, wanted = np.sort(_lots(tuning)[controls & (risk == tie_risk)]), intended - flagged
+        lots = np.sort(_lots(tuning)[controls & (risk == tie_risk)])
+        wanted = intended - flagged
         # No more than keeps the specificity on these rows, and rounded so that it is nobody's own lot.
         share = float(np.floor(1e4 * min(wanted / len(lots), lots[wanted])) / 1e4)
         just_above = float(np.nextafter(np.float32(tie_risk), np.float32(1)))

@@ -23,7 +23,8 @@ def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Char
     relative.axhline(1, **GUIDE)
     for index, (name, risks) in enumerate(series.items()):
         cuts = _cuts(risks, labels)
-        curve, chosen = screening(confusion_at(risks.risk, labels, cuts)), int(np.searchsorted(cuts, risks.threshold))
+        curve = screening(confusion_at(risks.risk, labels, cuts))
+        chosen = int(np.searchsorted(cuts, risks.threshold))
         # The PPV of the first few rows is noise that would set the scale.
         steady = np.where(curve["flagged_share"] >= min(10 / len(labels), 0.1), 1.0, np.nan)
         line = {"label": name, "marker": "o", "markersize": 5, "markevery": [chosen], **pen_for(index)}
@@ -79,11 +80,14 @@ def _calibration(risk: np.ndarray, labels: np.ndarray) -> Chart:
     axes = new_axes("Predicted risk", "Share diagnosed")
     # Groups of equal expected cases: deciles of rows would put nearly every case in the last.
     order = np.sort(risk)
-    expected, groups = order.cumsum(), int(np.clip(labels.sum() // 15, 3, 10))
+    expected = order.cumsum()
+    groups = int(np.clip(labels.sum() // 15, 3, 10))
     edges = order[np.searchsorted(expected, expected[-1] * np.arange(1, groups) / groups)]
     group = np.unique(np.searchsorted(edges, risk), return_inverse=True)[1]
-    rows, cases = np.bincount(group), np.bincount(group, labels)
-    predicted, (low, high) = np.bincount(group, risk) / rows, wilson(cases, rows - cases)
+    rows = np.bincount(group)
+    cases = np.bincount(group, labels)
+    predicted = np.bincount(group, risk) / rows
+    low, high = wilson(cases, rows - cases)
     axes.axline((0, 0), slope=1, **GUIDE)
     axes.vlines(predicted, low, high, color=COLOURS[0], linewidth=1)
     axes.plot(predicted, cases / rows, "o", markersize=5, color=COLOURS[0])
@@ -105,7 +109,8 @@ def _decision(series: Mapping[str, Risks], labels: np.ndarray, model: Risks) -> 
 
 
 def _threshold(model: Risks, labels: np.ndarray) -> Chart:
-    cuts, (lowest, highest) = _cuts(model, labels), np.quantile(model.risk, [0.01, 1])
+    cuts = _cuts(model, labels)
+    lowest, highest = np.quantile(model.risk, [0.01, 1])
     cuts = cuts[(cuts >= lowest) & (cuts <= highest)]
     axes = new_axes("Threshold", "Share", log_x=highest > 100 * lowest)
     curve = screening(confusion_at(model.risk, labels, cuts))

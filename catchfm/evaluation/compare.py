@@ -53,7 +53,8 @@ def compare(runs: list[Path], out: Path) -> None:
     for run in named.values():
         _require_same_cohort(first, run)
 
-    labels, patients = labels_of(first.rows), number_patients(first.rows["subject_id"].to_numpy())
+    labels = labels_of(first.rows)
+    patients = number_patients(first.rows["subject_id"].to_numpy())
     tally = partial(MetricTally, specificity=first.metrics["target_specificity"], net_benefit_at=first.risks.threshold)
     tallies = {name: tally(run.risks.risk, labels, run.risks.threshold, patients) for name, run in named.items()}
     resampled = bootstrap(tallies, first.metrics["resamples"], first.metrics["seed"])

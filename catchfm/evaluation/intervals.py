@@ -23,8 +23,9 @@ class Bootstrap:
     """A tally's metrics, and the same under each resample."""
 
     def __init__(self, tally: MetricTally, chunks: list[Values]) -> None:
-        self.values, self._proportions = tally.values(), tally.confusion().proportions()
-        self._found = self._proportions["sensitivity"][0]
+        self.values = tally.values()
+        self._proportions = tally.confusion().proportions()
+        self._tp = self._proportions["sensitivity"][0]
         self.draws = {name: np.concatenate([[], *(chunk[name] for chunk in chunks)]) for name in self.values}
 
     def estimates(self) -> Estimates:
@@ -50,7 +51,7 @@ class Bootstrap:
         with np.errstate(invalid="ignore"):
             bounds = {name: _percentiles(draws - other.draws[name]) for name, draws in self.draws.items()}
         # One case found against none would look like a certain gain.
-        if self._found + other._found < _FEW:
+        if self._tp + other._tp < _FEW:
             bounds |= {name: np.full(2, np.nan) for name in bounds if name.startswith(_FROM_CASES_FOUND)}
         return {name: _estimate(value - other.values[name], bounds[name]) for name, value in self.values.items()}
 
@@ -85,7 +86,8 @@ def finite(number: float) -> float | None:
 def wilson(successes: np.ndarray, failures: np.ndarray, z: float = 1.959964) -> np.ndarray:
     """The low and the high bound of a share of independent rows."""
     rows = successes + failures
-    centre, half = successes + z**2 / 2, z * np.sqrt(successes * failures / rows + z**2 / 4)
+    centre = successes + z**2 / 2
+    half = z * np.sqrt(successes * failures / rows + z**2 / 4)
     return np.clip(np.array([centre - half, centre + half]) / (rows + z**2), 0, 1)
 
 

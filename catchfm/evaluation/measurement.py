@@ -16,12 +16,14 @@ from catchfm.metrics.formulas import confusion_at, screening, threshold_at
 from catchfm.metrics.tally import MetricTally
 
 _OPERATING_SPECIFICITIES = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9)
+_CONFUSION_KEYS = ("found", "missed", "false_alarms", "cleared")  # tp, fn, fp and tn, in metrics.json
 _DAYS_PER_MONTH = 365.25 / 12
 
 
 def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
     """The model, the floor and any ceiling, under their keys in metrics.json."""
-    rows, tuning = evidence.held_out, evidence.tuning
+    rows = evidence.held_out
+    tuning = evidence.tuning
     fitted_on = tuning if evidence.cohort.case_control else evidence.cohort.rows("train")
     risks = {
         "held_out": Risks(evidence.calibration.risk(rows), evidence.calibration.threshold),
@@ -33,8 +35,10 @@ def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
 
 
 def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfig, seed: int) -> dict[str, Any]:
-    rows, model = evidence.held_out, risks["held_out"]
-    labels, patients = labels_of(rows), _patients(rows)
+    rows = evidence.held_out
+    model = risks["held_out"]
+    labels = labels_of(rows)
+    patients = _patients(rows)
     by_year = not evidence.source.get("shifted_dates")
     groups = list(subgroups(rows, patients, model.flagged, config.min_count, by_year=by_year))
     tally = partial(
@@ -61,7 +65,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         "weak_on_tuning": evidence.calibration.weak,
         "counts": {
             **_counts(rows),
-            **{name: int(count) for name, count in tallies["held_out"].confusion()._asdict().items()},
+            **{name: int(count) for name, count in zip(_CONFUSION_KEYS, tallies["held_out"].confusion(), strict=True)},
             "flagged_patients": len(np.unique(patients[model.flagged])),
             "censored": int(rows["censored"].to_numpy().sum()),
         },
@@ -74,7 +78,8 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
 
 def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, Any]:
     """A case-control test set: ranked by the model's own output, as the papers do, and flagged by the saved rule."""
-    rows, calibration = evidence.design_held_out, evidence.calibration
+    rows = evidence.design_held_out
+    calibration = evidence.calibration
     if rows is None:
         return dict.fromkeys(["design_held_out", "design_demographics", "design_counts"])
     tally = partial(MetricTally, labels=labels_of(rows), patients=_patients(rows), specificity=config.specificity)

@@ -21,7 +21,8 @@ _LIBRARIES = ("torch", "lightning", "numpy", "pyarrow")
 def write_report(
     path: Path, evidence: Evidence, risks: dict[str, Risks], metrics: dict[str, Any], config: EvaluationConfig
 ) -> None:
-    labels, audit = labels_of(evidence.held_out), evidence.cohort.audit
+    labels = labels_of(evidence.held_out)
+    audit = evidence.cohort.audit
     series = {SERIES[key]: value for key, value in risks.items()}
     write_page(
         path,

@@ -59,7 +59,8 @@ def _patients_in(
 
 
 def _groups(rows: pa.Table, by_year: bool) -> dict[str, dict[str, np.ndarray]]:
-    visits, years = rows["visits"].to_numpy(), pc.year(rows["prediction_time"]).to_numpy()
+    visits = rows["visits"].to_numpy()
+    years = pc.year(rows["prediction_time"]).to_numpy()
     prior_cancer = rows["prior_cancer"].to_numpy()
     quartiles = np.unique(np.quantile(visits, [0.25, 0.5, 0.75], method="lower") + 1).tolist()
     return {

@@ -47,7 +47,8 @@ def number(value: float | None, metric: str, sign: str = "") -> str:
     if value is None:
         return NOT_COMPUTABLE
     spec = METRICS[metric][1]
-    decimals, kind = int(spec[1:-1]), spec[-1]
+    decimals = int(spec[1:-1])
+    kind = spec[-1]
     if value and not sign and metric in _SMALL_WHEN_RARE:
         decimals = max(decimals, 1 - floor(log10(abs(value) * (100 if kind == "%" else 1))))
     return format(denoised(value), f"{sign},.{decimals}{kind}")

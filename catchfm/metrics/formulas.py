@@ -9,20 +9,20 @@ Values = dict[str, np.ndarray]
 
 
 class Confusion(NamedTuple):
-    found: np.ndarray
-    missed: np.ndarray
-    false_alarms: np.ndarray
-    cleared: np.ndarray
+    tp: np.ndarray
+    fn: np.ndarray
+    fp: np.ndarray
+    tn: np.ndarray
 
     def proportions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """The successes and failures behind each metric that is a plain share of rows."""
         return {
-            "sensitivity": (self.found, self.missed),
-            "specificity": (self.cleared, self.false_alarms),
-            "ppv": (self.found, self.false_alarms),
-            "npv": (self.cleared, self.missed),
-            "prevalence": (self.found + self.missed, self.false_alarms + self.cleared),
-            "flagged_share": (self.found + self.false_alarms, self.missed + self.cleared),
+            "sensitivity": (self.tp, self.fn),
+            "specificity": (self.tn, self.fp),
+            "ppv": (self.tp, self.fp),
+            "npv": (self.tn, self.fn),
+            "prevalence": (self.tp + self.fn, self.fp + self.tn),
+            "flagged_share": (self.tp + self.fp, self.fn + self.tn),
         }
 
 
@@ -47,8 +47,8 @@ def threshold_at(risk: np.ndarray, labels: np.ndarray, specificity: float) -> fl
 
 
 def confusion_at(risk: np.ndarray, labels: np.ndarray, thresholds: np.ndarray) -> Confusion:
-    missed, cleared = (np.searchsorted(np.sort(risk[mask]), thresholds) for mask in (labels, ~labels))
-    return Confusion(labels.sum() - missed, missed, (~labels).sum() - cleared, cleared)
+    fn, tn = (np.searchsorted(np.sort(risk[mask]), thresholds) for mask in (labels, ~labels))
+    return Confusion(labels.sum() - fn, fn, (~labels).sum() - tn, tn)
 
 
 def screening(counts: Confusion) -> Values:
@@ -62,10 +62,11 @@ def screening(counts: Confusion) -> Values:
 
 def classification(counts: Confusion) -> Values:
     """LUMIC's macro averages. As in its Table 2, a class that is never predicted adds a precision of 0."""
-    shares, errors = screening(counts), counts.missed + counts.false_alarms
+    shares = screening(counts)
+    errors = counts.fn + counts.fp
     recall = (shares["sensitivity"] + shares["specificity"]) / 2
     precision = (np.nan_to_num(shares["ppv"]) + np.nan_to_num(shares["npv"])) / 2
-    f1 = ratio(counts.found, 2 * counts.found + errors) + ratio(counts.cleared, 2 * counts.cleared + errors)
+    f1 = ratio(counts.tp, 2 * counts.tp + errors) + ratio(counts.tn, 2 * counts.tn + errors)
     return {
         "accuracy": 1 - ratio(errors, sum(counts)),
         "macro_precision": np.where(np.isnan(recall), np.nan, precision),
@@ -85,32 +86,40 @@ def at_prevalence(sensitivity: np.ndarray, specificity: np.ndarray, prevalence: 
 
 def net_benefit(counts: Confusion, threshold: np.ndarray | float) -> np.ndarray:
     """Cases found per row, less false alarms weighted by the threshold's odds (Vickers and Elkin's decision curve)."""
-    return ratio(counts.found - counts.false_alarms * ratio(threshold, 1 - threshold), sum(counts))
+    return ratio(counts.tp - counts.fp * ratio(threshold, 1 - threshold), sum(counts))
 
 
 def ranking(cases: np.ndarray, tied: np.ndarray, between: np.ndarray, specificity: float) -> Values:
     """Metrics of the order alone, from the rows at each risk that a case has, highest first.
 
     `tied` counts the controls at that risk, and `between` those just above it, then those below the last.
+    For cases at 0.9, 0.5 and 0.5, and controls at 0.7, 0.5, 0.2 and 0.1, each array has one column:
+
+        cases = [1, 2]    tied = [0, 1]    between = [0, 1, 2]
+
+    So flagging down to 0.9, then to 0.5, gives tp = [1, 3] and fp = [0, 2].
     """
-    found, false_alarms = cases.cumsum(axis=0), (tied + between[:-1]).cumsum(axis=0)
-    all_cases, all_controls = cases.sum(axis=0), tied.sum(axis=0) + between.sum(axis=0)
-    flagged, rows = found + false_alarms, all_cases + all_controls
+    tp = cases.cumsum(axis=0)
+    fp = (tied + between[:-1]).cumsum(axis=0)
+    all_cases = cases.sum(axis=0)
+    all_controls = tied.sum(axis=0) + between.sum(axis=0)
+    flagged = tp + fp
+    rows = all_cases + all_controls
 
     def among_cases(values: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->j", cases[: len(values)], values)
 
-    outranking = among_cases(false_alarms) - among_cases(tied) / 2
-    affordable = false_alarms <= (1 - specificity) * all_controls + 1e-9
+    outranking = among_cases(fp) - among_cases(tied) / 2
+    affordable = fp <= (1 - specificity) * all_controls + 1e-9
     top = np.floor(TOP_SHARE * rows + 1e-9)
     # A tie across the edge of the top is shared out evenly.
     near = slice(np.count_nonzero((flagged < top).any(axis=1)) + 1)
     level = cases[near] + tied[near]
-    found_in_top = among_cases(np.clip((top - flagged[near] + level) / np.maximum(level, 1), 0, 1))
+    tp_in_top = among_cases(np.clip((top - flagged[near] + level) / np.maximum(level, 1), 0, 1))
     defined = np.where((all_cases > 0) & (all_controls > 0), 1.0, np.nan)
     return {
         "auroc": ratio(all_cases * all_controls - outranking, all_cases * all_controls),
-        "auprc": defined * ratio(among_cases(found / np.maximum(flagged, 1)), all_cases),
+        "auprc": defined * ratio(among_cases(tp / np.maximum(flagged, 1)), all_cases),
         "sensitivity_at_specificity": defined * ratio(among_cases(affordable), all_cases),
-        "relative_risk_top": ratio(ratio(found_in_top, top), ratio(all_cases, rows)),
+        "relative_risk_top": ratio(ratio(tp_in_top, top), ratio(all_cases, rows)),
     }

@@ -29,7 +29,8 @@ def fit_logistic(
     for iteration in range(_ITERATIONS):
         if not active.any():
             break
-        current, weight = solution[active], weights[active]
+        current = solution[active]
+        weight = weights[active]
         risk = expit(current @ design.T + offset)
         gradient = (weight * (labels - risk)) @ design - current @ penalty
         hessian = (design.T * (weight * risk * (1 - risk))[:, None]) @ design + penalty

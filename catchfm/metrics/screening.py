@@ -35,7 +35,8 @@ class ScreeningMetrics(Metric):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.threshold, self.specificity = threshold, specificity
+        self.threshold = threshold
+        self.specificity = specificity
         self.control_weight = control_weight
         self.brief = brief
         self.validate_args = validate_args

@@ -37,8 +37,10 @@ class MetricTally:
         self.brief = brief
         self._net_benefit_at = threshold if net_benefit_at is None else net_benefit_at
         self._patients = np.arange(len(risk)) if patients is None else patients
-        self.rows, self.size = len(risk), int(self._patients.max(initial=-1)) + 1
-        risk, labels = risk.astype(np.float64), labels.astype(bool)
+        self.rows = len(risk)
+        self.size = int(self._patients.max(initial=-1)) + 1
+        risk = risk.astype(np.float64)
+        labels = labels.astype(bool)
         levels = np.unique(-risk[labels])
         level = np.searchsorted(levels, -risk)
         on_level = np.append(levels, np.inf)[level] == -risk
@@ -60,7 +62,8 @@ class MetricTally:
             }
         # One matrix, so that the weights are read once.
         self._sums = sparse.vstack(list(sums.values()), format="csc")
-        self._names, self._ends = list(sums), np.cumsum([matrix.shape[0] for matrix in sums.values()])
+        self._names = list(sums)
+        self._ends = np.cumsum([matrix.shape[0] for matrix in sums.values()])
 
     def values(self) -> dict[str, float]:
         """The point estimates."""
@@ -75,13 +78,15 @@ class MetricTally:
         counts = _confusion(sums, "flagged")
         values = formulas.ranking(sums["cases"], sums["tied"], sums["between"], self.specificity)
         values |= formulas.screening(counts)
-        values["observed_to_expected"] = ratio(counts.found + counts.missed, sums["risk"].sum(axis=0))
+        values["observed_to_expected"] = ratio(counts.tp + counts.fn, sums["risk"].sum(axis=0))
         if self.brief:
             return values
         if self.prevalence is not None:
             values |= formulas.at_prevalence(values["sensitivity"], values["specificity"], self.prevalence)
         at_half = formulas.classification(_confusion(sums, "half"))
-        log_odds, labels, bins = self._bin_log_odds, self._bin_labels, sums["bins"].T
+        log_odds = self._bin_log_odds
+        labels = self._bin_labels
+        bins = sums["bins"].T
         # Constant or perfectly separated risks have no slope.
         has_slope = (np.abs(values["auroc"] - 0.5) < 0.5 - 1e-12) & (len(np.unique(log_odds.round(9))) > 1)
         return {
@@ -123,6 +128,7 @@ def _calibration_bins(risk: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray,
 
 
 def _confusion(sums: Values, rule: str) -> Confusion:
-    false_alarms, found = sums[rule]
-    cases, controls = sums["cases"].sum(axis=0), sums["tied"].sum(axis=0) + sums["between"].sum(axis=0)
-    return Confusion(found, cases - found, false_alarms, controls - false_alarms)
+    fp, tp = sums[rule]
+    cases = sums["cases"].sum(axis=0)
+    controls = sums["tied"].sum(axis=0) + sums["between"].sum(axis=0)
+    return Confusion(tp=tp, fn=cases - tp, fp=fp, tn=controls - fp)

@@ -22,7 +22,8 @@ def draw(path: Path, budgets: list[Valley], laws: tuple[PowerLaw, ...], title: s
     for valley, colour in zip(budgets, colormaps["viridis"](np.linspace(0.8, 0.05, len(budgets))), strict=True):
         losses.plot(valley.weights, valley.loss, "o", color=colour, label=f"{valley.flops:.3g} FLOPs")
         if valley.bracketed:
-            weights, best = np.geomspace(valley.weights.min(), valley.weights.max()), valley.best()
+            weights = np.geomspace(valley.weights.min(), valley.weights.max())
+            best = valley.best()
             losses.plot(weights, np.polyval(valley.parabola, np.log(weights)), color=colour)
             losses.plot(best[0], np.polyval(valley.parabola, np.log(best[0])), "x", color="black")
             for panel, value in zip(panels, best, strict=False):

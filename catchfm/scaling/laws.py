@@ -31,10 +31,12 @@ class Valley:
 
     def best(self, loss: np.ndarray | None = None) -> np.ndarray:
         """The weights and tokens at the lowest point, for these runs' losses or for each column of others."""
-        logs, order = np.log(self.weights), np.argsort(self.weights)
+        logs = np.log(self.weights)
+        order = np.argsort(self.weights)
         curve, slope, _ = np.polyfit(logs, self.loss if loss is None else loss, 2)
         # A resampled parabola may open downwards, and its lowest point is then at an end.
-        middle, reach = (logs.max() + logs.min()) / 2, np.ptp(logs)
+        middle = (logs.max() + logs.min()) / 2
+        reach = np.ptp(logs)
         lowest = np.where(curve > 0, -slope / (2 * curve), middle - np.sign(2 * curve * middle + slope) * reach)
         lowest = np.clip(lowest, middle - reach, middle + reach)
         return np.exp([lowest, np.interp(lowest, logs[order], np.log(self.tokens[order]))])
@@ -72,7 +74,8 @@ def fit_laws(budgets: list[Valley], seed: int = 0) -> tuple[PowerLaw, PowerLaw]:
             f"The lowest loss lies between the sizes run for {len(usable)} of the {len(budgets)} budgets, and the fit "
             "needs two: add smaller or larger sizes, at least three for each budget."
         )
-    logs, random = np.log([valley.flops for valley in usable]), np.random.default_rng(seed)
+    logs = np.log([valley.flops for valley in usable])
+    random = np.random.default_rng(seed)
     fitted = [np.polyval(valley.parabola, np.log(valley.weights)) for valley in usable]
     freedom = sum(len(loss) - 3 for loss in fitted)
     lines = np.polyfit(logs, np.log([valley.best() for valley in usable]), 1).T

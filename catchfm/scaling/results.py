@@ -23,7 +23,8 @@ def write_results(jobs: list[SweepJob], out: Path) -> tuple[PowerLaw, PowerLaw]:
     ]
     if not runs:
         raise UserError(f"No run of the sweep has finished in {out}.")
-    table, laws = pa.Table.from_pylist(runs), tuple[PowerLaw, ...]()
+    table = pa.Table.from_pylist(runs)
+    laws = tuple[PowerLaw, ...]()
     write_csv(out / "runs.csv", table)
     budgets = valleys(*(np.asarray(table[name], float) for name in ("flops", "weights", "tokens", "loss")))
     storage.remove(out / "laws.json")

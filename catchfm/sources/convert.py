@@ -21,7 +21,8 @@ _LOG_SUFFIXES = {".log", ".out", ".err"}  # this command's own output may be goi
 
 def convert(data: DataConfig, out: Path) -> Events:
     """Write the source's events to `out`, which appears only when it is whole."""
-    files, target = _inputs(data), out.resolve()
+    files = _inputs(data)
+    target = out.resolve()
     taken = UserError(f"{out} exists and is not an empty folder: remove it, or set out to another folder.")
     with storage.taking_turns(target):
         if out.is_file() or (out.is_dir() and any(out.iterdir())):
@@ -66,7 +67,8 @@ def _stamps(files: list[Path]) -> list[tuple[int, int]]:
 
 
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
-    source, root = _source(data), Path(data.path or "").expanduser()
+    source = _source(data)
+    root = Path(data.path or "").expanduser()
     dataset = Dataset(folder, Path(data.source).stem if source == "recipe" else source, Codebook(_atc(data)))
     if data.distinct is not None:
         dataset.distinct = data.distinct
@@ -108,7 +110,8 @@ def _inputs(data: DataConfig) -> list[Path]:
         return []
     if not data.path:
         raise UserError(f"data.source={data.source} needs data.path, the folder or file that holds the records.")
-    root, cache = Path(data.path).expanduser(), Path(data.cache).expanduser().resolve()
+    root = Path(data.path).expanduser()
+    cache = Path(data.cache).expanduser().resolve()
     if not root.exists():
         raise UserError(f"data.path {root} does not exist.")
     files = [root] if root.is_file() else []

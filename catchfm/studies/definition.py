@@ -93,7 +93,8 @@ def cells(study: StudyDefinition, given: dict[str, Any], stand_in: Path) -> list
 
     A key that is given and also listed under `vary` takes that one value. `stand_in` is for a small language model.
     """
-    named, base = flat(given), parse_overrides(study.set)
+    named = flat(given)
+    base = parse_overrides(study.set)
     vary = {key: [named[key]] if key in named else levels for key, levels in study.vary.items()}
     small = merge(_small()["set"], {"model": {"path": str(stand_in)}}) if study.scaled_down else {}
     chosen = list(product(*(_levels(*item) for item in vary.items())))
@@ -102,7 +103,8 @@ def cells(study: StudyDefinition, given: dict[str, Any], stand_in: Path) -> list
     unheard = given.get("model", {}).keys() - {key for plugin in plugins for key in plugin.model}
     found = []
     for levels, level, plugin in zip(chosen, own, plugins, strict=True):
-        known, labels = set(plugin.model), dict(zip(vary, (label for label, _ in levels), strict=True))
+        known = set(plugin.model)
+        labels = dict(zip(vary, (label for label, _ in levels), strict=True))
         # Fewer steps of pretraining must not mean some, for a model that would have none.
         scaled = small | {"pretrain": {}} if plugin.pretrain.skipped else small
         found.append(_cell(study, labels, merge(base, _only(scaled, known), _only(given, known | unheard), level)))
@@ -111,7 +113,8 @@ def cells(study: StudyDefinition, given: dict[str, Any], stand_in: Path) -> list
 
 def _cell(study: StudyDefinition, labels: dict[str, str], settings: dict[str, Any]) -> Cell:
     file, grid, test, only, only_cases = (settings.pop(key, None) for key in _OWN_KEYS)
-    grid, test = flat(grid or {}), parse_overrides(test or {})
+    grid = flat(grid or {})
+    test = parse_overrides(test or {})
     for key, values in grid.items():
         if key.startswith(("data.", "cohort.", "evaluation.")) or key in ("seed", "out"):
             raise UserError(f"A grid's candidates must be judged alike, so it cannot search {key}. Vary it instead.")

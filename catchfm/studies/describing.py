@@ -66,9 +66,12 @@ class _Sheets:
 
 
 def describe(cells: list[Cell]) -> Output:
-    sheets, charts, described = _Sheets(cells[0].config.evaluation.min_count), [], set[object]()
+    sheets = _Sheets(cells[0].config.evaluation.min_count)
+    charts = []
+    described = set[object]()
     for cell in cells:
-        data, name = prepare(cell.config), ", ".join(cell.labels.values())
+        data = prepare(cell.config)
+        name = ", ".join(cell.labels.values())
         if (records := (data.events.path, cell.config.data.end)) not in described:
             charts += _describe_records(data, sheets, f": {name}" if described else "")
             described.add(records)
@@ -77,10 +80,12 @@ def describe(cells: list[Cell]) -> Output:
 
 
 def _describe_records(data: Prepared, sheets: _Sheets, suffix: str) -> list[Chart]:
-    everyone, end = np.arange(len(data.shards.index)), data.config.data.end
+    everyone = np.arange(len(data.shards.index))
+    end = data.config.data.end
     vocabulary = Vocabulary.empty().grown(data.shards, everyone, VocabularyConfig())
     records = Samples.whole_records(everyone, data.shards, vocabulary, date.fromisoformat(end) if end else None)
-    parts, by_code = [], np.zeros(len(vocabulary), np.int64)
+    parts = []
+    by_code = np.zeros(len(vocabulary), np.int64)
     for _, batch in records.stream():
         days = np.append(batch.days_before, 0)[np.cumsum(batch.lengths) - batch.lengths]
         parts.append(np.c_[batch.age, batch.sex, days / 365.25, batch.visits, batch.lengths][batch.lengths > 0])
@@ -127,7 +132,9 @@ def _describe_cohort(data: Prepared, sheets: _Sheets, suffix: str) -> None:
 
     rows = rows.sort_by([(key, "ascending") for key in ("subject_id", "boolean_value", "prediction_time")])
     people = rows.filter(np.diff(rows["subject_id"].to_numpy(), append=np.iinfo(np.int64).min) != 0)
-    (age, sex), years, kinds = demographics_of(people), _years(people), [labels_of(people), ~labels_of(people)]
+    age, sex = demographics_of(people)
+    years = _years(people)
+    kinds = [labels_of(people), ~labels_of(people)]
 
     def figures(mask: np.ndarray) -> list:
         groups = [mask & kind for kind in kinds]

@@ -23,17 +23,22 @@ from catchfm.studies.wording import FACTS, formatted
 from catchfm.training.gradient import WEIGHTS, Decoder
 from catchfm.training.saved import SavedModel
 
-_PLACES, _PATIENTS, _CURVE_POINTS = 10, 32, 200
+_PLACES = 10
+_PATIENTS = 32
+_CURVE_POINTS = 200
 _IGNORED = -100  # torch's cross-entropy skips this target
 
 
 def compare_losses(cells: list[Cell], runner: Runner) -> Output:
-    rows, curves, places = [], {}, {}
+    rows = []
+    curves = {}
+    places = {}
     for cell in cells:
         plan = next(runner.plans(cell))[0]
         if not plan.pretraining:
             raise UserError(f"{cell.name} does not pretrain, so it has no loss to compare.")
-        summary, saved = runner.pretrain(plan), SavedModel(RunFolder(Path(plan.pretraining.out)).model)
+        summary = runner.pretrain(plan)
+        saved = SavedModel(RunFolder(Path(plan.pretraining.out)).model)
         rows.append(
             ResultRow("", cell.name, [Text(formatted(summary[k], f"pretrain_{k}")) for k in ("tokens", "loss")])
         )
@@ -64,12 +69,16 @@ def _loss_by_place(config: Config, saved: SavedModel) -> list[tuple[int, float]]
     network = model.build_pretraining()
     network.load_state_dict(load_file(saved.path / WEIGHTS))
     network.to(device).eval()
-    records, sums, counts = prepare(config).records("tuning", saved.vocabulary), np.zeros(_PLACES), np.zeros(_PLACES)
+    records = prepare(config).records("tuning", saved.vocabulary)
+    sums = np.zeros(_PLACES)
+    counts = np.zeros(_PLACES)
     for row in range(min(len(records), _PATIENTS)):
         history = records.cut(np.array([row]))
-        text, phrases = view.whole(history), TokenView(view.context, demographics_only=view.demographics_only)
+        text = view.whole(history)
+        phrases = TokenView(view.context, demographics_only=view.demographics_only)
         ids = phrases.whole(history).ids
-        sizes, length = view.sizes[ids], min(len(text.ids) - 1, view.context)
+        sizes = view.sizes[ids]
+        length = min(len(text.ids) - 1, view.context)
         places = np.where(np.repeat(ids >= FIRST_CODE, sizes), ragged_range(0 * sizes, sizes), -1)[1 : length + 1]
         inputs = default_convert(text.pieces(np.array([0]), np.array([length])))
         inputs = type(inputs)(*(part.to(device) for part in inputs))

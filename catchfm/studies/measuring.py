@@ -55,8 +55,10 @@ class _Mean(MetricTally):
     """The mean of several tallies that number their patients alike. Each row is in `repeats` of them."""
 
     def __init__(self, tallies: list[MetricTally], repeats: int) -> None:
-        self._tallies, self._repeats = tallies, repeats
-        self.rows, self.size = max(tally.rows for tally in tallies), max(tally.size for tally in tallies)
+        self._tallies = tallies
+        self._repeats = repeats
+        self.rows = max(tally.rows for tally in tallies)
+        self.size = max(tally.size for tally in tallies)
 
     def weighted(self, weights: np.ndarray) -> Values:
         values = [tally.weighted(weights) for tally in self._tallies]
@@ -82,7 +84,8 @@ def measure(cell: Cell, runs: list[FinishedRun], seeds: int) -> Measured:
     tables = [_chosen_rows(cell, _scores(cell, run.tested, "held_out")) for run in runs]
     thresholds = [_threshold(cell, run.config) for run in runs]
     rows = pa.concat_tables(tables)
-    patients, labels = number_patients(rows["subject_id"].to_numpy()), labels_of(rows)
+    patients = number_patients(rows["subject_id"].to_numpy())
+    labels = labels_of(rows)
     numbered = np.split(patients, np.cumsum([len(table) for table in tables])[:-1])
     tallies = [
         MetricTally(_risk(table), labels_of(table), threshold, own, specificity=settings.specificity)
@@ -112,7 +115,8 @@ def measure(cell: Cell, runs: list[FinishedRun], seeds: int) -> Measured:
 
 def suppress(results: list[Measured]) -> list[Measured]:
     """Hide small subgroups as a report does. Lines that divide the same runs by the same columns are parts of one."""
-    divisions, shown = defaultdict(list), list(results)
+    divisions = defaultdict(list)
+    shown = list(results)
     for line, result in enumerate(results):
         if columns := (*result.cell.only, *result.cell.only_cases):
             divisions[result.runs[0].tested, columns].append(line)
@@ -153,7 +157,8 @@ def _matching(wanted: dict[str, Any]) -> pc.Expression:
     match = pc.scalar(True)
     for name, value in wanted.items():
         if isinstance(value, list):
-            low, high = (-np.inf if value[0] is None else value[0]), (np.inf if value[1] is None else value[1])
+            low = -np.inf if value[0] is None else value[0]
+            high = np.inf if value[1] is None else value[1]
             match &= (pc.field(name).cast(pa.float64()) >= low) & (pc.field(name).cast(pa.float64()) < high)
         else:
             match &= pc.field(name) == value

@@ -41,7 +41,8 @@ class Runner:
 
     def plans(self, cell: Cell) -> Iterator[list[Plan]]:
         """The candidates of each fold and seed. Seeds leave the data, the cohort and the pretraining as they are."""
-        for fold in range(1, self.study.folds + 1) if self.study.folds else [None]:
+        folds = range(1, self.study.folds + 1) if self.study.folds else [None]
+        for fold in folds:
             for repeat in range(self.study.seeds):
                 yield [self._plan(point, config, fold, repeat) for point, config in cell.candidates]
 
@@ -92,7 +93,8 @@ class Runner:
 
 def _pretraining_alone(config: Config) -> Config:
     """Without all that cannot change the pretrained weights. Only folds make their patients depend on the labels."""
-    rules, plugin = config.cohort, plugin_class(config.model["name"])
+    rules = config.cohort
+    plugin = plugin_class(config.model["name"])
     if rules.pretrain_fraction or not rules.folds:
         rules = CohortConfig(split_fractions=rules.split_fractions, pretrain_fraction=rules.pretrain_fraction)
     assert issubclass(plugin, Decoder)

@@ -39,7 +39,8 @@ def run_study(
     root = Path(given.pop("out", "runs/studies")).expanduser().resolve()
     study = load_study(name, options or {}, small)
     stand_in = root / "tiny-language-model"
-    lines, runner = cells(study, given, stand_in), Runner(study, root / "runs")
+    lines = cells(study, given, stand_in)
+    runner = Runner(study, root / "runs")
     changed = given or options or small or (name and Path(name).suffix)
     folder = root / f"{Path(name or 'study').stem}{f'-{storage.digest(asdict(study), given)[:6]}' if changed else ''}"
     if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / "study.yaml").exists():

@@ -15,14 +15,17 @@ from catchfm.studies.wording import QUANTITIES, formatted
 
 def tabulate(study: StudyDefinition, results: list[Measured]) -> Output:
     """The first of several things that vary divides the table into groups."""
-    axes, shown = list(results[0].cell.labels), list(dict.fromkeys([*study.metrics, *study.plot]))
-    grouped, rows = len(axes) > 1, []
+    axes = list(results[0].cell.labels)
+    shown = list(dict.fromkeys([*study.metrics, *study.plot]))
+    grouped = len(axes) > 1
+    first_shown = 1 if grouped else 0
+    rows = []
     for result in results:
         labels = list(result.cell.labels.values())
         counts = Text("{:,} / {:,}".format(*result.counts)) if result.counts else SUPPRESSED
         cells = [counts, *(_text(result, name) for name in study.metrics)]
-        rows.append(ResultRow(labels[0] if grouped else "", ", ".join(labels[grouped:]) or result.cell.name, cells))
-    heading = ", ".join(axis.rpartition(".")[2].replace("_", " ") for axis in axes[grouped:]).capitalize()
+        rows.append(ResultRow(labels[0] if grouped else "", ", ".join(labels[first_shown:]) or result.cell.name, cells))
+    heading = ", ".join(axis.rpartition(".")[2].replace("_", " ") for axis in axes[first_shown:]).capitalize()
     columns = [heading or "Model", "Cases / others", *(QUANTITIES[m][0] for m in study.metrics)]
     tables = [ResultTable("", columns, rows, _method(study, results)), *_choices(study, results)]
     charts = [chart for name in study.plot for chart in _charts(results, str(study.against), name)]
@@ -38,16 +41,20 @@ def _text(result: Measured, name: str) -> Text:
 
 
 def _method(study: StudyDefinition, results: list[Measured]) -> str:
-    settings, runs = results[0].cell.config.evaluation, len(results[0].runs)
+    settings = results[0].cell.config.evaluation
+    runs = len(results[0].runs)
     rows = "the case-control design's own rows, with the model's uncalibrated output"
-    parts = [f"{study.folds} folds"] * bool(study.folds) + [f"{study.seeds} seeds"] * (study.seeds > 1)
     sentences = [
         f"Measured on held-out patients: {rows if any(r.cell.design for r in results) else 'the whole population'}.",
         f"Each run's threshold was fixed on its tuning rows, for {100 * settings.specificity:g}% specificity.",
-        f"Each figure is the mean of {runs} runs ({' and '.join(parts)}) ± their standard deviation." * (runs > 1),
-        f"Ranges are 95% intervals from {settings.resamples:,} resamples of patients." * bool(settings.resamples),
     ]
-    return " ".join(filter(None, sentences))
+    if runs > 1:
+        repeats = {"folds": study.folds or 1, "seeds": study.seeds}
+        parts = " and ".join(f"{count} {name}" for name, count in repeats.items() if count > 1)
+        sentences.append(f"Each figure is the mean of {runs} runs ({parts}) ± their standard deviation.")
+    if settings.resamples:
+        sentences.append(f"Ranges are 95% intervals from {settings.resamples:,} resamples of patients.")
+    return " ".join(sentences)
 
 
 def _choices(study: StudyDefinition, results: list[Measured]) -> list[ResultTable]:
@@ -77,7 +84,8 @@ def _charts(results: list[Measured], x: str, y: str) -> list[Chart]:
         ]
         if None not in point[:2]:
             panels[panel][", ".join(labels)].append(point)
-    (x_name, x_format), (y_name, y_format) = QUANTITIES[x], QUANTITIES[y]
+    x_name, x_format = QUANTITIES[x]
+    y_name, y_format = QUANTITIES[y]
     along = [point[0] for lines in panels.values() for points in lines.values() for point in points]
     wide = 0 < 4 * min(along, default=0) <= max(along, default=0)
     scales = {"log_x": wide, "percent_x": "%" in x_format, "percent_y": "%" in y_format}

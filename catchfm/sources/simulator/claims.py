@@ -85,7 +85,8 @@ class Claims:
         for kind in (*codes.BACKGROUND_SHARES, "certificates"):
             loyalty = 0.3 if not lasting else 0.85 if kind == "drugs" else 1
             for name, chance in entry.get(kind, {}).items():
-                group, habit = codes.named(kind, name), crc32(name.encode())
+                group = codes.named(kind, name)
+                habit = crc32(name.encode())
                 if self._world.config.world:
                     # Seeded by the name, so that a certificate names the same cancer as the claims.
                     group = np.random.default_rng([self._world.config.world, habit]).permutation(group).tolist()

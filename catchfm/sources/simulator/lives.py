@@ -71,7 +71,8 @@ def _episodes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Poisson processes, begun early enough for the first year to be like the others."""
     januaries = np.arange(-LONGEST_EPISODE, world.months, 12)
-    parts, is_case = [], []
+    parts = []
+    is_case = []
     for number, outcome in enumerate(world.outcomes):
         yearly = [outcome.monthly_rates(birth, male, onsets, january) for january in januaries.tolist()]
         cases, false_alarms = np.stack(yearly, axis=-1)

@@ -51,7 +51,9 @@ def write_nhird(data: DataConfig, out: Path) -> None:
     with storage.atomic(out.resolve(), folder=True) as folder, progress("Writing NHIRD", data.patients) as advance:
         for chunk in simulate(data):
             for table, years, fields in _Billing(chunk.events, calendar).tables():
-                for year in range(years[0], years[-1] + 1) if len(years) else ():
+                if not len(years):
+                    continue
+                for year in range(years[0], years[-1] + 1):
                     rows = slice(*np.searchsorted(years, [year, year + 1]))
                     era = bisect_right(_CHANGES[table], year)
                     with (folder / f"{table}{year}.DAT").open("ab") as file:
@@ -97,7 +99,8 @@ class _Billing:
 
     def __init__(self, table: pa.Table, calendar: _Calendar) -> None:
         coded = table["code"].combine_chunks()
-        self._calendar, self._code = calendar, coded.indices.to_numpy()
+        self._calendar = calendar
+        self._code = coded.indices.to_numpy()
         self._names = np.array(coded.dictionary.to_pylist())
         self._text = np.strings.replace(np.strings.rpartition(self._names, "/")[2], ".", "")
 
@@ -106,7 +109,9 @@ class _Billing:
         time = table["time"].fill_null(_FIRST_DAY.astype("datetime64[us]").item()).to_numpy()
         day = (time - _FIRST_DAY) // np.timedelta64(1, "D")
         new = np.r_[True, (np.diff(person) != 0) | (np.diff(day) != 0)]
-        self._visit, self._person, self._day = np.cumsum(new) - 1, person[new], day[new]
+        self._visit = np.cumsum(new) - 1
+        self._person = person[new]
+        self._day = day[new]
 
         ids = np.arange(subject[0], subject[-1] + 1)
         self._hospitals = _padded(
@@ -131,7 +136,8 @@ class _Billing:
         ordered = items[~inpatient & ~dispensed]
 
         # A stay holds five diagnoses and five procedures. The rest go on as many outpatient claims as they need.
-        diagnoses, procedures = self._rows("ICD9CM/"), self._rows("ICD9Proc/")
+        diagnoses = self._rows("ICD9CM/")
+        procedures = self._rows("ICD9Proc/")
         diagnosis_slot, procedure_slot = (runs(self._count(rows))[1] for rows in (diagnoses, procedures))
         room = stay * len(_INPATIENT_SUFFIXES)
 
@@ -171,7 +177,8 @@ class _Billing:
 
     def _days_of(self, code: str) -> np.ndarray:
         """For each person, or -1."""
-        visit, days = self._visit[self._rows(code)], np.full(self._person[-1] + 1, -1)
+        visit = self._visit[self._rows(code)]
+        days = np.full(self._person[-1] + 1, -1)
         days[self._person[visit]] = self._day[visit]
         return days
 
@@ -179,16 +186,19 @@ class _Billing:
         return {name: text[person] for name, text in self._people.items()}
 
     def _enrolment(self) -> Table:
-        start, end = self._days_of(events.COVERAGE_START), self._days_of(events.COVERAGE_END)
+        start = self._days_of(events.COVERAGE_START)
+        end = self._days_of(events.COVERAGE_END)
         year = self._calendar.year[np.where(end < 0, self._calendar.last_day, end)]
-        order, text = np.argsort(year, kind="stable"), self._calendar.text
+        order = np.argsort(year, kind="stable")
+        text = self._calendar.text
         dates = {"ID_IN_DATE": text[start[order]], "ID_OUT_DATE": np.where(end < 0, b" " * 8, text[end])[order]}
         return "ID", year[order], self._identity(order) | dates
 
     def _certificates(self) -> Table:
         rows = self._rows(events.REGISTRY)
         rows = rows[np.argsort(self._day[self._visit[rows]], kind="stable")]
-        person, day = self._person[self._visit[rows]], self._day[self._visit[rows]]
+        person = self._person[self._visit[rows]]
+        day = self._day[self._visit[rows]]
         fields = {"DISE_CODE": _padded(self._text, 5)[self._code[rows]], "APPL_DATE": self._calendar.text[day]}
         return "HV", self._calendar.year[day], self._identity(person) | fields
 
@@ -200,7 +210,8 @@ class _Billing:
         opens = np.flatnonzero(np.diff(visit, prepend=-1))
         first[visit[opens]] = opens
 
-        person, day = self._person[visit], self._day[visit]
+        person = self._person[visit]
+        day = self._day[visit]
         batch = person // _PATIENTS_PER_HOSPITAL << 16 | self._calendar.month[day]
         _, number = runs(np.diff(np.flatnonzero(np.diff(batch, prepend=-1, append=-1))))
         keys = {
@@ -215,7 +226,8 @@ class _Billing:
 
     def _stay_fields(self, visit: np.ndarray) -> Fields:
         """The events carry the discharge date, so the stay reaches back from it, but never to an earlier visit."""
-        person, left = self._person[visit], self._day[visit]
+        person = self._person[visit]
+        left = self._day[visit]
         came = np.clip(self._day[visit - 1] + 1, left - _STAY_DAYS, left)
         came = np.maximum(came, self._days_of(events.COVERAGE_START)[person])
         return {
@@ -238,7 +250,8 @@ class _Billing:
         years = self._calendar.year[self._day[visit]]
         yield table, years, claims
         rows = rows[np.argsort(self._calendar.month[self._day[self._visit[rows]]], kind="stable")]
-        claim, code = first[self._visit[rows]], self._code[rows]
+        claim = first[self._visit[rows]]
+        code = self._code[rows]
         fields = {name: claims[name][claim] for name in _JOIN_KEYS} | {field: _padded(self._text, 12)[code]}
         if lines != "GO":
             fields["ORDER_TYPE"] = np.where(np.strings.startswith(self._names, "NHIDRUG"), b"1", b"2")[code]

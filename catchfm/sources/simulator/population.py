@@ -68,7 +68,8 @@ def _events(world: World, claims: Claims, lives: Lives, subject_ids: np.ndarray,
 
 def _status_keys(world: World, lives: Lives) -> Iterator[np.ndarray]:
     everyone = np.full(len(lives.birth), True)
-    timeless, last_day = np.full(len(lives.birth), _NO_DAY), world.day(lives.exit)
+    timeless = np.full(len(lives.birth), _NO_DAY)
+    last_day = world.day(lives.exit)
     for code, who, day in (
         (events.FEMALE, ~lives.male, timeless),
         (events.MALE, lives.male, timeless),

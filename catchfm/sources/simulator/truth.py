@@ -73,7 +73,8 @@ def _recorded_diagnoses(
     world: World, target: Outcome, people: pa.RecordBatch, now: np.ndarray, months: int
 ) -> np.ndarray:
     """The chance, for each coming month, of being diagnosed in it while alive and covered."""
-    birth, male = people["birth"].to_numpy(), people["male"].to_numpy(zero_copy_only=False)
+    birth = people["birth"].to_numpy()
+    male = people["male"].to_numpy(zero_copy_only=False)
     onsets = people["onsets"].flatten().to_numpy().reshape(len(now), -1)
     known = onsets < now[:, None]
     onsets = np.where(known, onsets, _NEVER)
@@ -102,7 +103,8 @@ def _survive_open_episodes(
 
     Bayes' rule on what has happened so far: how long it has run, and when its work-up began if it has.
     """
-    row, flat = pc.list_parent_indices(lists).to_numpy(), lists.flatten()
+    row = pc.list_parent_indices(lists).to_numpy()
+    flat = lists.flatten()
     field = {name: flat.field(name).to_numpy() for name in flat.type.names}
     elapsed = now[row] - field["start"].astype(np.int64)
     is_open = (field["outcome"] == number) & (elapsed > 0) & (elapsed <= field["months"])

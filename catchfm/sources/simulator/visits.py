@@ -34,12 +34,15 @@ def draw_visits(
 
 
 def _everyday(claims: Claims, lives: Lives, appetite: np.ndarray, rng: np.random.Generator) -> Iterator[Visits]:
-    span, peak = lives.exit - lives.entry, max(_COMPLAINTS_BY_AGE[1])
+    span = lives.exit - lives.entry
+    peak = max(_COMPLAINTS_BY_AGE[1])
     person, _ = runs(rng.poisson(appetite * peak * span / 12))
     time = lives.entry[person] + span[person] * rng.random(len(person))
     age = (time - lives.birth[person]) / 12
     happens = rng.random(len(person)) * peak < np.interp(age, *_COMPLAINTS_BY_AGE)
-    person, time, band = person[happens], time[happens], np.digitize(age[happens], [18, 60])
+    person = person[happens]
+    time = time[happens]
+    band = np.digitize(age[happens], [18, 60])
 
     own = rng.random((len(span), 3))[person, rng.integers(3, size=len(person))]
     choice = np.where(rng.random(len(person)) < _RECURRING, own, rng.random(len(person)))
@@ -84,7 +87,9 @@ def _episodes(world: World, claims: Claims, lives: Lives, rng: np.random.Generat
     """Each phase opens with a visit. While an episode lasts, a case looks just like a false alarm of the same age."""
     for number, (outcome, (early, late)) in enumerate(zip(world.outcomes, claims.prodromes, strict=True)):
         episodes = lives.episodes[lives.episodes["outcome"] == number]
-        person, start, prodrome = episodes["person"], episodes["start"], episodes["prodrome"].astype(np.int64)
+        person = episodes["person"]
+        start = episodes["start"]
+        prodrome = episodes["prodrome"].astype(np.int64)
 
         episode, month = runs(prodrome)
         counts = (month == 0) + rng.poisson(world.config.visit_rate * (0.35 + month / 80))

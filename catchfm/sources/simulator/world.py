@@ -98,7 +98,9 @@ class World:
         return _MORTALITY_AT_60 / 12 * np.exp(self._growth * (age_months - 720))
 
     def _outcome(self, name: str, entry: dict[str, Any]) -> Outcome:
-        config, rng, real = self.config, self._rng, not self.config.null_outcomes
+        config = self.config
+        rng = self._rng
+        real = not self.config.null_outcomes
         signal = config.signal_strength * real
         log_ratios = np.log([entry["risk_factors"].get(condition, 1) for condition in self.conditions])
         months = np.arange(1, LONGEST_PRODROME + 1)
