@@ -10,9 +10,11 @@ import yaml
 from catchfm import recipes
 from catchfm.cohort.study import Study
 from catchfm.cohort.tasks import read_task
+from catchfm.cohort.unknown_systems import guess_codes, refuse_outcomes
 from catchfm.errors import UserError
 from catchfm.sources import events
-from catchfm.sources.codes import HISTORY, QUALIFIERS
+from catchfm.sources.codes import HISTORY, QUALIFIERS, spell
+from catchfm.sources.systems import ANY_NINTH, ANY_TENTH, NINTH, TENTH, usual_name
 
 
 class Kind(IntFlag):
@@ -40,14 +42,13 @@ _FACTS = {
     events.COVERAGE_START: Kind.COVERAGE_START,
     events.COVERAGE_END: Kind.COVERAGE_END,
 }
-# WHO's spellings stand for the clinical modifications.
-_SYSTEMS = {"ICD9": "ICD9CM", "ICD10": "ICD10CM"}
-_HIERARCHIES = ("ICD9CM", "ICD10CM", "ICD9PROC", "ICD10PCS", "ATC")
+_HIERARCHIES = (NINTH, TENTH, "ICD9Proc", "ICD10PCS", "ATC")
+_DIAGNOSES = {ANY_NINTH: NINTH, ANY_TENTH: TENTH}
 
 _KINDS = f"""
     WITH names AS (
-        SELECT code, code AS name, true AS own FROM codes
-        UNION ALL SELECT code, unnest(parent_codes), false FROM codes
+        SELECT code, code AS name, true AS own FROM {{codes}}
+        UNION ALL SELECT code, unnest(parent_codes), false FROM {{codes}}
     ), unprefixed AS (
         SELECT code, own, regexp_extract(name, $prefixes) AS prefixes, name[length(prefixes) + 1:] AS plain FROM names
     ), spelt AS (
@@ -58,7 +59,8 @@ _KINDS = f"""
     ), hits AS (
         SELECT code, kind, own, past, excepted
         FROM spelt JOIN patterns USING (system)
-        WHERE if(prefix, left(replace(value, '.', ''), length(low)) BETWEEN low AND high, value = low)
+        WHERE if(prefix, left(replace(value, '.', ''), length(low)) BETWEEN low AND high, low IN (value, '*'))
+          AND (own OR NOT exact)
     ), members AS (
         -- An ICD code is judged by its own spelling, if the set has codes of that system; any other by its parents too.
         SELECT code, kind, bool_or(past) AS past
@@ -69,63 +71,96 @@ _KINDS = f"""
         )
     ), marks AS (
         SELECT code, CASE WHEN kind = {Kind.TARGET} AND past THEN {Kind.HISTORY}
+                          WHEN kind = {Kind.TARGET} AND code IN (SELECT code FROM members WHERE kind = {Kind.HISTORY})
+                              THEN {Kind.HISTORY}
                           WHEN kind = {Kind.TARGET} AND starts_with(code, $registry) THEN {Kind.REGISTERED}
                           ELSE kind END AS kind
         FROM members
-        UNION ALL SELECT code, {Kind.RECORD} FROM codes WHERE modality IS NOT NULL
+        UNION ALL SELECT code, {Kind.RECORD} FROM {{codes}} WHERE modality IS NOT NULL
         UNION ALL SELECT unnest($facts), unnest($fact_kinds)
     )
-    SELECT code, bit_or(kind)::SMALLINT AS kind FROM marks SEMI JOIN codes USING (code) GROUP BY code
+    SELECT code, bit_or(kind)::SMALLINT AS kind FROM marks SEMI JOIN {{codes}} USING (code) GROUP BY code
 """
 
 
 def classify_codes(study: Study) -> None:
     """Create `kinds`: each code that matters, with its `Kind`."""
-    assert study.config.outcome
-    sets = yaml.safe_load(Path(__file__).with_name("code_sets.yaml").read_bytes())
-    # Without vocabulary tables nothing else says that a task's SNOMED concept is a malignancy.
-    cancers = [task for task in map(read_task, recipes.shipped("task")) if task["cancer"]]
-    concepts = {"codes": [code for task in cancers for code in task["codes"] if code.startswith("SNOMED/")]}
-    malignant_concepts = {"codes": [code for code in sets["malignancy"]["codes"] if code.startswith("SNOMED/")]}
-    patterns = [
-        *_patterns(Kind.TARGET, study.config.outcome),
-        *_patterns(Kind.MALIGNANCY, sets["malignancy"], concepts),
-        *_patterns(Kind.NEOPLASM, sets["neoplasm"], concepts, malignant_concepts),
-    ]
+    task = study.config.outcome or {}
+    patterns = _rule_patterns(task)
     study.connection.register("codes", study.events.codes)
     study.connection.register("patterns", pa.Table.from_pylist(patterns))
+    _create_kinds(study, "kinds", "codes")
+    if task and not study.config.labels:
+        _require_known_systems(study, task, {pattern["system"] for pattern in patterns})
+
+
+def _create_kinds(study: Study, table: str, codes: str) -> None:
     study.create(
-        "kinds",
-        _KINDS,
+        table,
+        _KINDS.format(codes=codes),
         prefixes=f"^({'|'.join([events.REGISTRY, *QUALIFIERS])})*",
         history=HISTORY,
         registry=events.REGISTRY,
-        facts=[*_FACTS],
-        fact_kinds=[*map(int, _FACTS.values())],
+        facts=list(_FACTS),
+        fact_kinds=[int(kind) for kind in _FACTS.values()],
     )
+
+
+def _require_known_systems(study: Study, task: dict[str, Any], listed_systems: set[str]) -> None:
+    """Refuse if codes of an unknown system would make a case, or an earlier cancer, were they read as they look."""
+    guesses = guess_codes(study.events.codes, listed_systems)
+    if not len(guesses):
+        return
+    study.connection.register("guesses", guesses)
+    _create_kinds(study, "guessed_kinds", "guesses")
+    deciding = Kind.TARGET | Kind.HISTORY
+    if task["cancer"]:
+        deciding |= Kind.MALIGNANCY
+    found = study.table(f"SELECT system FROM guesses JOIN guessed_kinds USING (code) WHERE kind & {deciding} > 0")
+    refuse_outcomes(found["system"].to_pylist())
+
+
+def _rule_patterns(task: dict[str, Any]) -> list[dict[str, Any]]:
+    sets = yaml.safe_load(Path(__file__).with_name("code_sets.yaml").read_bytes())
+    # Without vocabulary tables nothing else says that a task's concept is a malignancy.
+    cancers = [recipe for recipe in map(read_task, recipes.shipped("task")) if recipe["cancer"]]
+    concepts = {
+        "codes": [code for recipe in cancers for code in recipe["codes"] + recipe["exact"] if not _is_icd(code)]
+    }
+    malignant_concepts = {"codes": [code for code in sets["malignancy"]["codes"] if not _is_icd(code)]}
+    return [
+        *_patterns(Kind.TARGET, task),
+        *_patterns(Kind.HISTORY, {"codes": task.get("history", [])}),
+        *_patterns(Kind.MALIGNANCY, sets["malignancy"], concepts),
+        *_patterns(Kind.NEOPLASM, sets["neoplasm"], concepts, malignant_concepts),
+    ]
+
+
+def _is_icd(code: str) -> bool:
+    return code.startswith("ICD")
 
 
 def _patterns(kind: Kind, *code_sets: dict[str, Any]) -> list[dict[str, Any]]:
     return [
-        {"kind": int(kind), "excepted": key == "except", **pattern}
+        {"kind": int(kind), "excepted": key == "except", "exact": key == "exact", **_parse(code, key == "exact")}
         for code_set in code_sets
-        for key in ("codes", "except")
+        for key in ("codes", "exact", "except")
         for code in code_set.get(key, [])
-        for pattern in _parse(code)
     ]
 
 
-def _parse(code: str) -> list[dict[str, Any]]:
-    system, value = (part.strip() for part in code.upper().split("/", 1))
-    system = _SYSTEMS.get(system, system)
-    if system not in _HIERARCHIES:
-        return [{"system": system, "prefix": False, "low": value, "high": value}]
-    low, _, high = value.replace(".", "").replace(" ", "").partition("-")
+def _parse(code: str, exact: bool) -> dict[str, Any]:
+    written, value = (part.strip() for part in code.split("/", 1))
+    system = usual_name(written) or written
+    system = _DIAGNOSES.get(system, system)
+    if exact or system not in _HIERARCHIES:
+        system, _, value = spell(f"{system}/{value}").upper().partition("/")
+        return {"system": system, "prefix": False, "low": value, "high": value}
+    low, _, high = value.upper().replace(".", "").replace(" ", "").partition("-")
     high = high or low
-    wildcard = system == "ICD9CM" and "X" in low
+    wildcard = system == NINTH and "X" in low
     if wildcard or not (low + high).isalnum() or len(low) != len(high) or low > high:
         raise UserError(
             f"The task's code {code} must be the start of a code, as in ICD9CM/162, or a range, as in ICD9CM/140-208."
         )
-    spellings = [system, *(name for name, same in _SYSTEMS.items() if same == system)]
-    return [{"system": name, "prefix": True, "low": low, "high": high} for name in spellings]
+    return {"system": system.upper(), "prefix": True, "low": low, "high": high}

@@ -11,8 +11,8 @@ import yaml
 
 from catchfm.cohort.study import EVENTS, Study
 
-# Twice as many controls are sampled. A population's rules cannot favour a class, so it gets the quicker look.
-_SAMPLED_CASES, _SAMPLED_POPULATION_CASES = 5000, 600
+_SAMPLED_CASES = 5000  # and twice as many controls
+_SAMPLED_POPULATION_CASES = 600  # a population's rules cannot favour a class, so it gets the quicker look
 _FALSE_ALARM = 1e-3  # the chance of any false finding, at each level
 
 _AUDITED = """
@@ -23,14 +23,14 @@ _AUDITED = """
 # One row for each patient, as the test needs independent rows.
 _SAMPLE = f"""
     WITH ranked AS (
-        SELECT subject_id, bool_or(boolean_value) AS boolean_value, any_value(id_hash) % 4294967291 AS lot
+        SELECT subject_id, bool_or(boolean_value) AS boolean_value, any_value(id_hash) % 4294967291 AS sort_key
         FROM cohort JOIN splits USING (subject_id, split) WHERE split <> 'held_out' GROUP BY subject_id
     ), chosen AS (
-        (FROM ranked WHERE boolean_value ORDER BY lot, subject_id LIMIT $cases)
-        UNION ALL (FROM ranked WHERE NOT boolean_value ORDER BY lot, subject_id LIMIT 2 * $cases)
+        (FROM ranked WHERE boolean_value ORDER BY sort_key, subject_id LIMIT $cases)
+        UNION ALL (FROM ranked WHERE NOT boolean_value ORDER BY sort_key, subject_id LIMIT 2 * $cases)
     )
     SELECT *, concat(sex, floor(age / 10)) AS stratum FROM ({_AUDITED}) JOIN chosen USING (subject_id, boolean_value)
-    QUALIFY row_number() OVER (PARTITION BY subject_id ORDER BY md5(concat(lot, prediction_time))) = 1
+    QUALIFY row_number() OVER (PARTITION BY subject_id ORDER BY md5(concat(sort_key, prediction_time))) = 1
 """
 _SEEN = f"""
     SELECT subject_id, code, min(time)::DATE AS first_seen

@@ -18,7 +18,7 @@ from catchfm.data.config import VocabularyConfig
 from catchfm.data.ragged import batches_of
 from catchfm.data.shards import Shards, day_number
 from catchfm.errors import UserError, unknown
-from catchfm.sources.codes import describe, modality
+from catchfm.sources.codes import describe, modality, spell
 from catchfm.sources.events import MODALITIES
 
 UNKNOWN = 0
@@ -79,7 +79,8 @@ class Vocabulary:
                 raise unknown("modality", name, MODALITIES)
         counts = code_counts(shards, patients, until)
         met = shards.codes.append_column("count", pa.array(counts)).cast(_SCHEMA).filter(counts > 0)
-        aliases, unified = self._settled(shards), {}
+        aliases = self._fixed_aliases(shards)
+        unified = {}
         if shards.mapping:
             free = {code: count for code, count in type(self)(met).counts.items() if code not in aliases}
             unified = shards.mapping.unify(self.counts, free)
@@ -97,11 +98,11 @@ class Vocabulary:
 
     def read_as(self, shards: Shards) -> dict[str, str]:
         """The target of each code that is not simply read as itself."""
-        settled = self._settled(shards)
+        fixed = self._fixed_aliases(shards)
         if not shards.mapping:
-            return settled
-        free = [code for code in shards.codes["code"].to_pylist() if code not in settled]
-        return shards.mapping.into(self.counts, free) | settled
+            return fixed
+        free = [code for code in shards.codes["code"].to_pylist() if code not in fixed]
+        return shards.mapping.into(self.counts, free) | fixed
 
     def lookup(self, shards: Shards) -> np.ndarray:
         """The ID for each of the shards' code numbers. A modality that the model never met is LEFT_OUT."""
@@ -121,8 +122,20 @@ class Vocabulary:
         ranks = pa.table({"modality": pc.index_in(modalities, pa.array(MODALITIES)), "code": codes["code"]})
         return lookup, np.argsort(pc.sort_indices(ranks, [("modality", "ascending"), ("code", "ascending")]).to_numpy())
 
-    def _settled(self, shards: Shards) -> dict[str, str]:
-        return self.aliases | (shards.mapping.reviewed if shards.mapping else {})
+    def _fixed_aliases(self, shards: Shards) -> dict[str, str]:
+        """The aliases that no crosswalk may change."""
+        reviewed = shards.mapping.reviewed if shards.mapping else {}
+        return self._earlier_spellings(shards) | self.aliases | reviewed
+
+    def _earlier_spellings(self, shards: Shards) -> dict[str, str]:
+        """The shards' codes that this vocabulary knows as they were spelt when it was saved."""
+        present = set(shards.codes["code"].to_pylist())
+        targets = self.aliases | {code: code for code in reversed(self.codes[1:])}  # the most frequent comes last
+        unknown_codes = present - targets.keys()
+        if not unknown_codes:
+            return {}
+        respelt = {spell(code): target for code, target in targets.items() if code not in present}
+        return {code: respelt[code] for code in unknown_codes & respelt.keys()}
 
 
 def _renamed(codes: pa.Table, aliases: dict[str, str]) -> pa.Table:
@@ -156,9 +169,9 @@ def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None)
         counts = np.zeros(len(shards.codes), np.int64)
         stored = patients[shards.storage_order(patients)]
         for records in shards.stream([stored[batch] for batch in batches_of(shards.index["events"][stored])]):
-            days, numbers = records.T
+            days, numbers = records.T  # records: (events, 2)
             counts += np.bincount(numbers[days <= day_number(until)], minlength=len(counts))
         storage.write_array(folder / "counts.npy", counts)
 
-    key = shards.path.name, storage.array_digest(patients), until
+    key = shards.path.name, storage.array_digest(patients), until, storage.code_digest(Path(__file__))
     return np.load(storage.cached(shards.path.parent, "counts", key, count) / "counts.npy")

@@ -17,6 +17,7 @@ from catchfm.sources.cleaning import clean
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import modality
 from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, REGISTRY
+from catchfm.sources.row_codes import RowCodes
 from catchfm.sources.rows import NO_TIME, Rows, run_starts
 
 _WRITERS = 2
@@ -50,8 +51,10 @@ def write_event_files(
     batches: Iterable[Rows], folder: Path, codebook: Codebook, feeds: Feeds, distinct: bool, total: int | None
 ) -> Written:
     """The codebook may grow while the batches are read."""
-    written, pending = Written(), deque[Future[Written]]()
-    names, needs_time = pa.array([], pa.string()), np.empty(0, bool)
+    written = Written()
+    pending = deque[Future[Written]]()
+    names = pa.array([], pa.string())
+    needs_time = np.empty(0, bool)
     with progress("Writing events", total) as advance, ThreadPoolExecutor(_WRITERS) as pool:
 
         def collect(leave: int) -> None:
@@ -60,12 +63,13 @@ def write_event_files(
                 advance(part.tally.read)
 
         for number, rows in enumerate(batches):
-            new = codebook.codes[len(names) :]
-            names = pa.concat_arrays([names, pa.array(new, pa.string())])
-            needs_time = np.append(needs_time, np.array([_is_dated(code) for code in new], bool))
+            if new := codebook.codes[len(names) :]:
+                names = pa.concat_arrays([names, pa.array(new, pa.string())])
+                needs_time = np.append(needs_time, np.array([_is_dated(code) for code in new], bool))
+                codes = RowCodes.of(codebook, names)
             feeds.add_codes(codebook.codes[len(feeds.of_code) :])
             pending.append(
-                pool.submit(_write, rows, names, needs_time, feeds, distinct, folder / f"{number:06}.parquet")
+                pool.submit(_write, rows, codes, needs_time, feeds, distinct, folder / f"{number:06}.parquet")
             )
             collect(_WRITERS)
         collect(0)
@@ -101,16 +105,17 @@ def _is_dated(code: str) -> bool:
     return modality(code) is not None or code.startswith((REGISTRY, BIRTH, DEATH, COVERAGE_START, COVERAGE_END))
 
 
-def _write(rows: Rows, names: pa.Array, needs_time: np.ndarray, feeds: Feeds, distinct: bool, file: Path) -> Written:
+def _write(rows: Rows, codes: RowCodes, needs_time: np.ndarray, feeds: Feeds, distinct: bool, file: Path) -> Written:
     subjects_read = rows.subject[run_starts(rows.subject)]
     _require_once_each(subjects_read)
-    rows, tally = clean(rows, needs_time, distinct)
+    rows, tally = clean(codes.settle(rows), needs_time, distinct)
     undated = rows.time == NO_TIME
-    untimed = np.bincount(rows.code[undated], minlength=len(names))
-    counts = np.bincount(rows.code, minlength=len(names))
+    untimed = np.bincount(rows.code[undated], minlength=len(codes.names))
+    counts = np.bincount(rows.code, minlength=len(codes.names))
     if len(rows):
         time = pa.array(rows.time, pa.timestamp("us"), mask=undated)
-        code = pa.DictionaryArray.from_arrays(rows.code, names, safe=False)
+        places = np.cumsum(counts > 0, dtype=np.int32) - 1  # a file's dictionary holds only its own codes
+        code = pa.DictionaryArray.from_arrays(places[rows.code], codes.names.take(np.flatnonzero(counts)), safe=False)
         _write_file(pa.table({"subject_id": rows.subject, "time": time, "code": code}), file)
     return Written(
         tally,

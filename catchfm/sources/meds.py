@@ -14,7 +14,7 @@ from catchfm.sources.account import Tally
 from catchfm.sources.dataset import Dataset
 from catchfm.sources.event_files import Scattered
 from catchfm.sources.rows import BATCH_ROWS, Rows, by_patient, whole_patients
-from catchfm.sources.splits import checked_splits
+from catchfm.sources.splits import checked_splits, split_name
 
 
 def read_meds(root: Path, files: list[Path], dataset: Dataset) -> None:
@@ -26,6 +26,8 @@ def read_meds(root: Path, files: list[Path], dataset: Dataset) -> None:
         with _opened(shard, "subject_id", "time", "code") as parquet:
             total += parquet.metadata.num_rows
     _read_metadata(root / "metadata", dataset)
+    if dataset.splits is None:
+        dataset.splits = _splits_by_folder(root / "data", shards)
     try:
         dataset.write_events(whole_patients(_rows(shards, dataset)), total)
     except Scattered:
@@ -50,6 +52,19 @@ def _rows(shards: list[Path], dataset: Dataset) -> Iterator[Rows]:
                 yield Rows.of(batch["subject_id"].cast(pa.int64()), time, dataset.codebook.encode(batch["code"]))
 
 
+def _splits_by_folder(data: Path, shards: list[Path]) -> pa.Table | None:
+    """From data/train, data/held_out and so on. One such folder alone is no division of the patients."""
+    folders = {shard: shard.relative_to(data).parts[0].removeprefix("split=") for shard in shards}
+    if len({split_name(folder) for folder in folders.values()} - {None}) < 2:
+        return None
+    parts = []
+    for shard, folder in folders.items():
+        with _opened(shard) as parquet:
+            subjects = parquet.read(["subject_id"])["subject_id"].unique().cast(pa.int64())
+        parts.append(pa.table({"subject_id": subjects, "split": pa.repeat(folder, len(subjects))}))
+    return checked_splits(pa.concat_tables(parts), str(data))
+
+
 def _read_metadata(folder: Path, dataset: Dataset) -> None:
     if (file := folder / "codes.parquet").exists():
         with _opened(file, "code") as parquet:
@@ -63,7 +78,8 @@ def _read_metadata(folder: Path, dataset: Dataset) -> None:
             dataset.source_ids = parquet.read()
     if (file := folder / "true_risk.parquet").exists():
         shutil.copyfile(file, dataset.metadata / file.name)
-    ours, theirs = _json(folder / "catchfm.json"), _json(folder / "dataset.json")
+    ours = _json(folder / "catchfm.json")
+    theirs = _json(folder / "dataset.json")
     dataset.name = ours.get("name") or theirs.get("dataset_name") or dataset.name
     dataset.simulated = ours.get("simulated", False)
     dataset.shifted_dates = ours.get("shifted_dates")

@@ -12,11 +12,16 @@ _SPELLINGS = {
 _NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
 
 
+def split_name(written: str) -> str | None:
+    """MEDS's name for a split, if this is one of its spellings."""
+    return _NAMES.get(written.strip().lower())
+
+
 def checked_splits(splits: pa.Table, where: str) -> pa.Table:
     """One row of subject_id and split for each patient, under MEDS's names. Other names are kept as they are."""
     splits = splits.select(["subject_id", "split"]).drop_null()
     written = splits["split"].cast(pa.string()).combine_chunks().dictionary_encode()
-    names = pa.array([_NAMES.get(name.strip().lower(), name) for name in written.dictionary.to_pylist()], pa.string())
+    names = pa.array([split_name(name) or name for name in written.dictionary.to_pylist()], pa.string())
     splits = pa.table({"subject_id": splits["subject_id"].cast(pa.int64()), "split": names.take(written.indices)})
     if len(splits["subject_id"].unique()) < len(splits):
         splits = splits.group_by(["subject_id", "split"]).aggregate([])

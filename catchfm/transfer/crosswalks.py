@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
-from catchfm.sources.codes import icd_file, spell
+from catchfm.sources.codes import spell
+from catchfm.sources.icd import icd_file
 
 # How good a link is, best first: the map's own answer, the opposite map read backwards, or a lesser part of an answer
 # that takes several codes.
@@ -51,12 +52,14 @@ def shipped_gem(name: str) -> list[list[str]]:
 
 def gem_links(rows: Iterable[list[str]], system: str, target_system: str) -> Iterator[Link]:
     for code, target, flags in rows:
-        combination, choice_list = flags[2], flags[4]
+        combination = flags[2]
+        choice_list = flags[4]
         if has_match(target):
-            pair = f"{system}/{code}", f"{target_system}/{target}"
-            yield *pair, DIRECT if choice_list <= "1" else PART
+            source = f"{system}/{code}"
+            destination = f"{target_system}/{target}"
+            yield source, destination, DIRECT if choice_list <= "1" else PART
             if combination == "0":
-                yield pair[1], pair[0], REVERSED
+                yield destination, source, REVERSED
 
 
 def has_match(target: str) -> bool:
@@ -72,4 +75,5 @@ def _with_parents(code: str) -> Iterator[str]:
     """ICD10CM/M54.50, then M54.5, then M54."""
     yield code
     while code.startswith(("ICD9", "ICD10")) and "." in code:
-        yield (code := code[:-1].removesuffix("."))
+        code = code[:-1].removesuffix(".")
+        yield code

@@ -23,16 +23,21 @@ class Tfidf:
             for settings in ({"analyzer": "char_wb", "ngram_range": (3, 4)}, {"token_pattern": r"\w+|^\W+$"})
         ]
         vectors = normalize(sparse.hstack(parts, "csr"))
-        targets, step, found = vectors[: len(known)].T.tocsr(), max(1, _CELLS_AT_ONCE // len(known)), []
-        for start in range(len(known), len(known) + len(texts), step):
-            similarity = (vectors[start : start + step] @ targets).toarray()
-            places, rows, best = [], np.arange(len(similarity)), []
-            for _ in range(count):
-                places.append(similarity.argmax(1))
-                best.append(similarity[rows, places[-1]])
-                similarity[rows, places[-1]] = -1
-            found.append((np.transpose(best), np.transpose(places)))
-        return np.concatenate([best for best, _ in found]), np.concatenate([places for _, places in found])
+        known_vectors = vectors[: len(known)].T.tocsr()
+        text_vectors = vectors[len(known) :]
+        similarities = np.empty((len(texts), count), np.float32)
+        places = np.empty((len(texts), count), np.int64)
+        step = max(1, _CELLS_AT_ONCE // len(known))
+        for start in range(0, len(texts), step):
+            batch = slice(start, start + step)
+            similarity = (text_vectors[batch] @ known_vectors).toarray()  # (batch, known)
+            rows = np.arange(len(similarity))
+            for rank in range(count):
+                best = similarity.argmax(1)
+                places[batch, rank] = best
+                similarities[batch, rank] = similarity[rows, best]
+                similarity[rows, best] = -1
+        return similarities, places
 
 
 class SentenceEncoder:
@@ -48,8 +53,9 @@ class SentenceEncoder:
             raise UserError(
                 "--encoder needs the mapping extra. In catchfm's folder: pip install '.[mapping]'."
             ) from None
+        self._index = faiss.IndexFlatIP
         try:
-            self._model, self._index = SentenceTransformer(name), faiss.IndexFlatIP
+            self._model = SentenceTransformer(name)
         except (OSError, ValueError):
             raise UserError(
                 f"--encoder {name} is neither a model's folder nor a name that can be downloaded."

@@ -12,7 +12,8 @@ from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
 from catchfm.transfer.crosswalks import PART, diagnosis_gems
 
-_NINTH, _TENTH = "ICD9CM/", "ICD10CM/"
+_NINTH = "ICD9CM/"
+_TENTH = "ICD10CM/"
 # ICD-10 folds into ICD-9 with little doubt, while the other way invents detail. So ICD-9 wins unless it is this rare.
 _LEAST_NINTH_SHARE = 0.1
 
@@ -44,7 +45,9 @@ class CodeMapping:
     def into(self, known: Mapping[str, int], codes: list[str]) -> dict[str, str]:
         """What these codes are read as by a model that knows those, with their counts, if not as themselves."""
         other = _other_revision(known)
-        foreign = (code for code in codes if other and code.startswith(other) and code not in known)
+        if not other:
+            return {}
+        foreign = (code for code in codes if code.startswith(other) and code not in known)
         return {code: target for code in foreign if (target := diagnosis_gems().best(code, known))}
 
     def unify(self, known: Mapping[str, int], counts: Mapping[str, int]) -> dict[str, str]:

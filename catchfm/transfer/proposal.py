@@ -18,7 +18,7 @@ from catchfm.evaluation.wording import percent
 from catchfm.preparation import mapped_shards
 from catchfm.run_folder import RunFolder
 from catchfm.screening import scoring_config
-from catchfm.sources.codes import describe
+from catchfm.sources.codes import describe, split_qualifier
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import MODALITIES
 from catchfm.training.saved import SavedModel
@@ -31,7 +31,7 @@ _SHOWN = 25
 
 
 @dataclass
-class Row:
+class Proposal:
     code: str
     description: str | None
     modality: str
@@ -80,7 +80,8 @@ def map_codes(
 
     write_csv(file, pa.Table.from_pylist(list(map(asdict, rows))))
     # The page may be passed on, so it leaves out the rarest codes.
-    shares, common = coverage(rows), [row for row in rows if row.events >= config.evaluation.min_count]
+    shares = coverage(rows)
+    common = [row for row in rows if row.events >= config.evaluation.min_count]
     write_page(
         out / "code_map.html",
         "code_map.html",
@@ -105,38 +106,45 @@ def propose(
     descriptions: Mapping[str, str],
     matcher: Tfidf | SentenceEncoder,
     floor: float,
-) -> list[Row]:
+) -> list[Proposal]:
     """A row for each code, commonest first."""
     texts = _descriptions(shards.codes) | _descriptions(vocabulary.table) | dict(descriptions)
-    counts, known = code_counts(shards, np.arange(len(shards.index))).tolist(), vocabulary.counts
-    default, reviewed = vocabulary.read_as(shards), shards.mapping.reviewed if shards.mapping else {}
-    rows, open_rows = [], defaultdict(list)
+    counts = code_counts(shards, np.arange(len(shards.index))).tolist()
+    known = vocabulary.counts
+    default = vocabulary.read_as(shards)
+    reviewed = shards.mapping.reviewed if shards.mapping else {}
+    rows = []
+    # A code is matched within its modality and its qualifier, so that a family's cancer never becomes the patient's.
+    unmapped = defaultdict(list)
     for own, events in zip(shards.codes.to_pylist(), counts, strict=True):
         code = own["code"]
-        rows.append(row := Row(code, texts.get(code), own["modality"], events))
+        row = Proposal(code, texts.get(code), own["modality"], events)
+        rows.append(row)
         read_as = default.get(code, code)
         if read_as in known:
-            row.target, row.method = read_as, "exact" if read_as == code else "crosswalk"
+            row.target = read_as
+            row.method = "exact" if read_as == code else "crosswalk"
         if read_as == LEAVE_OUT:
             row.target = LEAVE_OUT
         elif code in reviewed and row.method != "exact":
             row.method = "reviewed" if row.target else "none"
         elif not row.target and (target := _through(supplied, code, known)):
-            row.target, row.method = target, "crosswalk"
+            row.target = target
+            row.method = "crosswalk"
         elif not row.target and row.description:
-            open_rows[row.modality].append(row)
-    for modality, unmapped in open_rows.items():
-        options = [
-            code for code in np.array(vocabulary.codes)[vocabulary.modalities == modality].tolist() if code in texts
-        ]
+            unmapped[row.modality, split_qualifier(code)[0]].append(row)
+    for (modality, qualifier), group in unmapped.items():
+        alike = np.array(vocabulary.codes)[vocabulary.modalities == modality].tolist()
+        options = {code: texts[code] for code in alike if code in texts and split_qualifier(code)[0] == qualifier}
         if options:
-            _match(unmapped, {code: texts[code] for code in options}, matcher, floor)
+            _match(group, options, matcher, floor)
     for row in rows:
-        row.target_description, row.nearest_description = texts.get(row.target or ""), texts.get(row.nearest or "")
+        row.target_description = texts.get(row.target or "")
+        row.nearest_description = texts.get(row.nearest or "")
     return sorted(rows, key=lambda row: (-row.events, row.code))
 
 
-def coverage(rows: list[Row]) -> dict[str, dict[str, Any]]:
+def coverage(rows: list[Proposal]) -> dict[str, dict[str, Any]]:
     """For each modality, and for all: its codes, its events, and the share of them that each method maps."""
     parts = {name: [row for row in rows if name in (row.modality, "all")] for name in (*MODALITIES, "all")}
     shares = {}
@@ -155,7 +163,7 @@ def _through(supplied: Crosswalk, code: str, known: Mapping[str, int]) -> str | 
     return supplied.best(code, known) or max(filter(None, onward), key=known.__getitem__, default=None)
 
 
-def _match(rows: list[Row], known: dict[str, str], matcher: Tfidf | SentenceEncoder, floor: float) -> None:
+def _match(rows: list[Proposal], known: dict[str, str], matcher: Tfidf | SentenceEncoder, floor: float) -> None:
     # Codes that share a description are searched once, as the commonest of them.
     codes = {text: code for code, text in reversed(known.items())}
     texts = list(codes)[::-1]
@@ -163,7 +171,8 @@ def _match(rows: list[Row], known: dict[str, str], matcher: Tfidf | SentenceEnco
     for row, similarity, place in zip(rows, similarities[:, 0].tolist(), places[:, 0], strict=True):
         row.similarity = round(similarity, 3)
         if row.similarity >= floor:
-            row.target, row.method = codes[texts[place]], "description"
+            row.target = codes[texts[place]]
+            row.method = "description"
         elif row.similarity > 0:
             row.nearest = codes[texts[place]]
 

@@ -15,9 +15,9 @@ from catchfm.config import load_config
 from catchfm.data.samples import Samples
 from catchfm.data.shards import load_shards
 from catchfm.preparation import prepare
-from catchfm.sources.codes import icd_table
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
+from catchfm.sources.icd import icd_table
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
 from catchfm.transfer.crosswalks import diagnosis_gems, shipped_gem

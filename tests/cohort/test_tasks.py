@@ -1,24 +1,34 @@
+from dataclasses import replace
+from datetime import date
+
 import pytest
 
+from catchfm import recipes
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.tasks import read_task
 from catchfm.errors import UserError
+from catchfm.sources.icd import TABLES, is_official
 from tests.cohort.clinic import Clinic, person
 
 CASES = {
-    "lung": "ICD9CM/162 ICD9CM/162.9 ICD10CM/C33 ICD10CM/C34.10 ICD10/C34.1 SNOMED/254637007 SNOMED/1",
+    "lung": """ICD9CM/162 ICD9CM/162.9 ICD9CM/209.21 ICD10CM/C33 ICD10CM/C34.10 ICD10/C34.1 ICD10CM/C7A.090
+        SNOMED/254637007 SNOMED/93986008 SNOMED/1""",
     "liver": "ICD9CM/155.0 ICD10CM/C22.0",
     "pancreatic": "ICD9CM/157.0 ICD10CM/C25.9 SNOMED/372003004 SNOMED/2",
-    "heart_attack": "ICD9CM/410.71 ICD10CM/I21.4 ICD10CM/I22.0 SNOMED/22298006",
-    "stroke": "ICD9CM/433.11 ICD9CM/434.91 ICD10CM/I63.9 SNOMED/230690007",
+    "heart_attack": "ICD9CM/410.71 ICD9CM/410.7 ICD10CM/I21.4 ICD10CM/I22.0 SNOMED/22298006",
+    "stroke": "ICD9CM/433.11 ICD9CM/434.91 ICD9CM/434.9 ICD9CM/436 ICD10CM/I63.9 ICD10/I64 SNOMED/230690007",
 }
-NEAR_MISSES = """ICD9Proc/15.5 ICD9Proc/16.2 ICD9CM/015.70 ICD9CM/433.10 ICD9CM/434.90 ICD9CM/436 ICD9CM/412
-    ICD9CM/197.0 ICD10PCS/C2201ZZ SNOMED/222980061 SNOMED/162573006 SNOMED/3 NHIORDER/162"""
+NEAR_MISSES = """ICD9Proc/15.5 ICD9Proc/16.2 ICD9CM/015.70 ICD9CM/433.10 ICD9CM/434.90 ICD9CM/435.9 ICD9CM/412
+    ICD9CM/410.72 ICD9CM/197.0 ICD10PCS/C2201ZZ ICD10/C22G1ZZ ICD/15734 SNOMED/222980061 SNOMED/162573006 SNOMED/3
+    SNOMED/6 SNOMED/7 NHIORDER/162"""
 PARENTS = {
     "SNOMED/1": ["SNOMED/93880001"],
     "SNOMED/2": ["ICD10CM/C25.0"],
     "SNOMED/3": ["SNOMED/363358000", "SNOMED/94391008"],
-    "ICD9CM/436": ["SNOMED/230690007"],
+    "ICD9CM/435.9": ["SNOMED/230690007"],
+    "SNOMED/6": ["SNOMED/93986008"],
+    "SNOMED/7": ["SNOMED/22298006", "SNOMED/1755008"],
+    "SNOMED/8": ["Cancer Modifier/OMOP4999"],
     "SNOMED/4": ["SNOMED/363346000"],
     "SNOMED/5": ["SNOMED/363346000", "ICD10CM/C44.91"],
 }
@@ -42,9 +52,11 @@ def test_only_a_tasks_own_codes_make_a_case(diagnosed, task):
 
 def test_what_counts_as_a_malignancy(tmp_path):
     malignant = """ICD9CM/140.0 ICD9CM/208.91 ICD9CM/209.00 ICD9CM/209.36 ICD9CM/209.70 ICD9CM/V10.3 ICD10CM/C7A.00
-        ICD10CM/C4A.0 ICD10/C50.9 ICD10CM/Z85.3 SNOMED/4 SNOMED/363406005 SNOMED/372003004""".split()  # noqa: SIM905
+        ICD10CM/C4A.0 ICD10/C50.9 ICD10CM/Z85.3 SNOMED/4 SNOMED/363406005 SNOMED/372003004
+        ICD10CM/Z85.820 ICD10CM/C7B.02 SNOMED/6 SNOMED/8""".split()  # noqa: SIM905
     others = """ICD9CM/139.8 ICD9CM/173.31 ICD9CM/209.40 ICD9CM/209.69 ICD9CM/210.0 ICD9CM/233.0 ICD9CM/V16.1
-        ICD10CM/C44.91 ICD10CM/D05.10 ICD10PCS/C2201ZZ ATC/C09AA02 SNOMED/5""".split()  # noqa: SIM905
+        ICD10CM/C44.91 ICD10CM/D05.10 ICD10PCS/C2201ZZ ATC/C09AA02 SNOMED/5
+        ICD9CM/V10.83 ICD10CM/Z85.828 ICD10CM/CHEMO""".split()  # noqa: SIM905
     clinic = Clinic(tmp_path, {code: person(f"2007-06-01 {code}") for code in malignant + others}, parents=PARENTS)
     assert set(clinic.labels()) == set(others)
 
@@ -52,7 +64,7 @@ def test_what_counts_as_a_malignancy(tmp_path):
 def test_a_users_task_is_read_again_when_edited(diagnosed, tmp_path):
     recipe = tmp_path / "mine.yaml"
     recipe.write_text("cancer: false\ncodes: [icd9cm/433-434]\nexcept: [ICD9CM/43311]")
-    assert cases_of(diagnosed, recipe) == {"ICD9CM/433.10", "ICD9CM/434.90", "ICD9CM/434.91"}
+    assert cases_of(diagnosed, recipe) == {"ICD9CM/433.10", "ICD9CM/434.90", "ICD9CM/434.91", "ICD9CM/434.9"}
     recipe.write_text('cancer: false\ncodes: [NHIORDER/162, "X/\'; DROP TABLE codes"]')
     assert cases_of(diagnosed, recipe) == {"NHIORDER/162"}
     for pattern in ("433.x1", "433*", "434-433", "43-434"):
@@ -107,3 +119,29 @@ def test_only_what_is_true_of_the_person_is_an_outcome_or_an_earlier_cancer(tmp_
     labels = Clinic(tmp_path, earlier | later, parents=PARENTS).labels()
     assert not any(labels.values())
     assert {name for name in labels if name in earlier} == {f"earlier {code}" for code in harmless}
+
+
+def test_an_old_infarction_makes_a_later_one_no_first(tmp_path):
+    past = ["ICD9CM/412", "ICD9CM/410.72", "ICD10CM/I25.2", "SNOMED/7", "HISTORY/ICD10CM/I21.4"]
+    patients = {code: person(f"2007-06-01 {code}", "2010-06-01 ICD9CM/410.71") for code in [*past, "ICD9CM/413.9"]}
+    assert Clinic(tmp_path, patients, parents=PARENTS).labels(task="heart_attack") == {"ICD9CM/413.9": True}
+
+
+def test_an_exact_entry_takes_nothing_below_it(diagnosed, tmp_path):
+    (tmp_path / "mine.yaml").write_text("cancer: false\nexact: [ICD-9-CM/162, ICD9/4349, SCT/93880001]")
+    assert cases_of(diagnosed, tmp_path / "mine.yaml") == {"ICD9CM/162", "ICD9CM/434.9"}
+
+
+def test_a_saved_recipe_without_the_later_keys_still_rules(tmp_path):
+    clinic = Clinic(tmp_path, {"well": person("2010-06-01"), "ill": person("2010-06-01 ICD9CM/162.9")})
+    saved = {"task": "lung", "description": "lung cancer", "cancer": False, "codes": ["ICD9CM/162"], "except": []}
+    rows, _ = clinic.eligible(date(2010, 12, 31), replace(CohortConfig(), outcome=saved))
+    assert rows["source_id"].to_pylist() == ["well"]
+
+
+@pytest.mark.parametrize("task", recipes.shipped("task"))
+def test_a_shipped_tasks_icd_codes_are_in_the_official_tables(task):
+    recipe = read_task(task)
+    codes = [code.split("/") for key in ("codes", "exact", "except", "history") for code in recipe[key]]
+    lacking = {value for system, value in codes if system in TABLES and not is_official(system, value)}
+    assert lacking <= {"I64", "I69.4"}  # WHO's, and not in the clinical modification

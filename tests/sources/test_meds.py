@@ -96,3 +96,41 @@ def test_text_ids_survive_a_second_conversion(tmp_path):
         7,
         int.from_bytes(md5(b"007").digest()[8:], "little") >> 1,
     ]
+
+
+def test_facts_as_the_standard_converters_write_them(tmp_path):
+    rows = [
+        *((1, "1950-01-13", code) for code in ("SNOMED/184099003", "MIMIC_IV_Gender/F", "Race/5")),
+        (1, "2010-01-01", "ICD9CM/401.9"),
+        (1, "2011-01-01", "SNOMED/419620001"),
+        *((2, "2009-05-01", code) for code in ("SNOMED/3950001", "Gender/8507", "ICD9CM/V30.00")),
+        (3, "1980-02-03", "MEDS_BIRTH"),
+        (3, "2009-05-01", "SNOMED/3950001"),  # her child's
+    ]
+    events = converted(tmp_path, "meds", dataset(tmp_path / "in", rows))
+    assert listed(events) == {
+        "1": ["Gender/F", "Race/5", "1950-01-13 MEDS_BIRTH", "2010-01-01 ICD9CM/401.9", "2011-01-01 MEDS_DEATH"],
+        "2": ["Gender/M", "2009-05-01 MEDS_BIRTH", "2009-05-01 ICD9CM/V30.00"],
+        "3": ["1980-02-03 MEDS_BIRTH", "2009-05-01 SNOMED/3950001"],
+    }
+    assert about(events, "Race/5")["modality"] is None
+
+
+@pytest.mark.parametrize("suffix", ["", "//start"])
+def test_omop_concept_ids_are_known_by_their_parents(tmp_path, suffix):
+    written = ["ICD10CM//45000001//start", "ICD10CM//45000001//end", "RxNorm//1308216//start"]
+    rows = [(1, f"2010-01-0{day}", code) for day, code in enumerate(written, 1)]
+    codes = {"code": [f"ICD10CM//45000001{suffix}", written[1]], "parent_codes": [["SNOMED//93880001"]] * 2}
+    events = converted(tmp_path, "meds", dataset(tmp_path / "in", rows, codes=codes))
+    assert about(events, "OMOP/45000001")["parent_codes"] == ["SNOMED/93880001"]
+    assert about(events, "OMOP/45000001//end")["parent_codes"] == []
+    assert about(events, "OMOP/1308216")["modality"] == "medication"
+
+
+@pytest.mark.parametrize(("second", "splits"), [("test", ["train", "held_out"]), ("extra", None)])
+def test_two_folders_of_splits_divide_the_patients(tmp_path, second, splits):
+    folder = dataset(tmp_path / "in", ROWS[4:], ROWS[:4])
+    for number, name in enumerate(("train", second)):
+        (folder / "data" / str(number)).rename(folder / "data" / name)
+    file = converted(tmp_path, "meds", folder).splits_file
+    assert (file and pq.read_table(file)["split"].to_pylist()) == splits

@@ -68,5 +68,4 @@ def test_mixed_icd_revisions_are_told_apart_as_mimic_itself_labels_them(public_d
         {code for code in converted(tmp_path, source, public_data / folder).codes["code"].to_pylist() if "CM/" in code}
         for source, folder in (("mimic", "mimic-iv-demo"), ("omop", "omop-mimic-iv-demo"))
     )
-    # E8339 is a code of both revisions.
-    assert len(mixed) > 1200 and mixed - labelled == {"ICD9CM/E833.9"}
+    assert len(mixed) > 1200 and mixed <= labelled

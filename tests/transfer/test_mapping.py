@@ -137,3 +137,9 @@ def test_a_code_can_be_left_out(tmp_path):
     shards = mapped(tmp_path, [["ICD9CM/486 ICD9CM/460"]], None, "code,target\nICD9CM/460,leave out\n")
     assert fitted(shards).codes == ["UNKNOWN", "ICD9CM/486"]
     assert seen(shards, fitted(shards)) == ["ICD9CM/486"]
+
+
+def test_a_saved_vocabulary_matches_codes_that_are_now_spelt_otherwise(tmp_path):
+    vocabulary = fitted(shards_of(tmp_path, [["NDC/0002-1433-80", "SCT/254637007", "ICD10CM/C34.90"]]), min_count=1)
+    now = shards_of(tmp_path, [["NDC/00002143380", "SNOMED/254637007", "FAMILY/ICD10CM/C34.90"]])
+    assert seen(with_mapping(now, vocabulary, None), vocabulary) == ["NDC/0002-1433-80", "SCT/254637007", "UNKNOWN"]
