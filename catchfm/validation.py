@@ -18,7 +18,7 @@ from catchfm.errors import UserError
 from catchfm.evaluation.periods import outcome_windows, overlap
 from catchfm.fitting import require_unseen_cases
 from catchfm.preparation import Prepared, prepare
-from catchfm.progress import FIRST_RANK
+from catchfm.ranks import FIRST_RANK
 from catchfm.run_folder import RunFolder
 from catchfm.screening import Screener, inherited_data, require_only
 from catchfm.settings import flat, merge, typed

@@ -13,8 +13,9 @@ from catchfm.planning import sized_model
 from catchfm.preparation import prepare
 from catchfm.run_folder import RunFolder
 from catchfm.training.config import MAX_EPOCHS
-from catchfm.training.gradient import Decoder, Phase
+from catchfm.training.gradient import Decoder
 from catchfm.training.registry import plugin_class
+from catchfm.training.steps import Phase
 
 LEAST_STEPS = 20  # fewer say more about the warmup than about the size
 

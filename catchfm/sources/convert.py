@@ -42,19 +42,21 @@ def load_events(data: DataConfig) -> Events:
     if _source(data) != "simulated":
         ignored |= _SIMULATOR_SETTINGS
     atc_table = Path(data.atc_table).expanduser() if data.atc_table else None
+    root = Path(data.path or "").expanduser()
     stamps = _stamps(files)
+    content = storage.content_digest(root, files)
     key = (
         {name: repr(value) for name, value in asdict(data).items() if name not in ignored},
         Path(data.source).stem,
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
-        storage.content_digest(Path(data.path or "").expanduser(), files),
+        content,
         storage.content_digest(atc_table, [atc_table]) if atc_table else None,
         storage.code_digest(Path(__file__).parent),
     )
 
     def build(folder: Path) -> None:
         _build(data, files, folder)
-        if _stamps(files) != stamps:
+        if _stamps(files) != stamps and storage.content_digest(root, files) != content:
             raise UserError("A file at data.path changed while it was read: run the command again once it is whole.")
 
     return Events(storage.cached(Path(data.cache).expanduser(), "events", key, build))
@@ -69,7 +71,11 @@ def _stamps(files: list[Path]) -> list[tuple[int, int]]:
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
     source = _source(data)
     root = Path(data.path or "").expanduser()
-    dataset = Dataset(folder, Path(data.source).stem if source == "recipe" else source, Codebook(_atc(data)))
+    dataset = Dataset(
+        folder,
+        Path(data.source).stem if source == "recipe" else source,
+        Codebook(_atc(data), data.systems, data.system),
+    )
     if data.distinct is not None:
         dataset.distinct = data.distinct
     if source == "simulated":

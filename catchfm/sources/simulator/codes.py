@@ -9,8 +9,9 @@ from typing import Any
 
 import yaml
 
-from catchfm.sources.codes import icd_table, spell
+from catchfm.sources.codes import spell
 from catchfm.sources.events import REGISTRY
+from catchfm.sources.icd import icd_table
 
 WARD_FEE = "ward fee"
 DISPENSING_FEE = "dispensing fee"

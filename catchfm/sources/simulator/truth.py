@@ -19,6 +19,7 @@ _BATCH_PATIENTS = 4096
 
 def truth_table(world: World, lives: Lives, subject_ids: np.ndarray) -> pa.Table:
     """A row per patient, in whole months: birth, each condition's onset, and the episodes that span a new year."""
+    settings = {key: value for key, value in asdict(world.config).items() if key != "mess"}
     episodes = lives.episodes[np.argsort(lives.episodes["person"], kind="stable")]
     episodes["start"] = np.floor(episodes["start"])
     episodes = episodes[episodes["start"] % 12 + episodes["months"] >= 12]
@@ -28,7 +29,7 @@ def truth_table(world: World, lives: Lives, subject_ids: np.ndarray) -> pa.Table
     return pa.table(
         {
             "subject_id": subject_ids,
-            "settings": pa.repeat(json.dumps(asdict(world.config)), len(subject_ids)),
+            "settings": pa.repeat(json.dumps(settings), len(subject_ids)),
             "birth": lives.birth.astype(np.int16),
             "male": lives.male,
             "onsets": pa.FixedSizeListArray.from_arrays(onsets.ravel(), onsets.shape[1]),
