@@ -118,10 +118,10 @@ def test_a_real_pythia(planted, tmp_path):
     assert roc_auc_score(trial.held_out.labels, scores) > 0.9
 
 
-@pytest.mark.parametrize("first", ["text_llm", "convbert"])
-def test_the_hub_is_told_to_send_no_telemetry_before_it_is_imported(first):
+@pytest.mark.parametrize("first", ["catchfm.plugins", "transformers"])
+def test_the_hub_sends_no_telemetry_whichever_is_imported_first(first):
     program = (
-        f"from catchfm.config import load_config; load_config({first!r}); "
+        f"import {first}; from catchfm.config import load_config; load_config('text_llm'); "
         "from huggingface_hub import constants; print(constants.HF_HUB_DISABLE_TELEMETRY)"
     )
     environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name and "TRACK" not in name}
