@@ -10,7 +10,7 @@ from catchfm.sources.tables.columns import places
 from catchfm.sources.tables.delimited import read_delimited
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.header import find_header
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 from catchfm.sources.tables.staging import as_text
 
 
@@ -44,7 +44,7 @@ def read_rows(
     """Each line's number and values, for a file whose header has exactly two of these columns."""
     if not path.is_file():
         raise UserError(f"There is no file at {path}.")
-    file, table = File(path), Table(text=columns, optional=columns, aliases=aliases or {})
+    file, table = File(path), TableSpec(text=columns, optional=columns, aliases=aliases or {})
     header = find_header(file, table, "utf-8")
     if not header or len(places(header.names, table)) != 2:
         raise UserError(f"{path} must be a CSV file, in UTF-8, with {needed}.")

@@ -14,12 +14,12 @@ from catchfm import storage
 from catchfm.errors import UserError
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 from catchfm.sources.tables.staging import as_text
 
 ALL = -1
 KS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, ALL)
-_LABELS = Table(text=["patient_id", "prediction_time", "value"])
+_LABELS = TableSpec(text=["patient_id", "prediction_time", "value"])
 
 
 @dataclass(frozen=True)

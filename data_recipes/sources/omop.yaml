@@ -250,6 +250,10 @@ define:
   icd_value: |
     CASE
       WHEN regexp_matches(source_value, '(?i)^ICD[-\w]*[:/]') THEN source_value
+      -- A site's own number may look like a cancer of ICD-9, so the standard concept has its say.
+      WHEN regexp_full_match(source_value, '(1[4-9]|20)\d{1,3}') AND standard.domain_id = 'Condition'
+        AND NOT regexp_matches(standard.concept_name, '(?i)neoplas|malign|cancer|carcin|tumou?r|oma\b|leuk|metasta')
+        THEN NULL
       WHEN coalesce(source.vocabulary_id LIKE 'ICD%', true)
         AND regexp_full_match(source_value, '(?i)\d{3}\.?\d{0,2}|E\d{3}\.\d|[A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4}')
         THEN 'ICD/' || source_value

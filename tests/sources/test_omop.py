@@ -177,3 +177,19 @@ def test_files_without_headers_are_read_by_their_versions_order(tmp_path, tail):
 def test_an_order_that_cannot_be_told_is_refused(tmp_path, tail, fits):
     with pytest.raises(UserError, match=f"no header, and its columns fit {fits}"):
         converted(tmp_path, "omop", HEADERLESS | {"condition_occurrence.csv": f"9,1,11,2010-01-01,,,,32817,{tail}\n"})
+
+
+def test_a_local_number_makes_no_cancer_against_the_standard_concept(tmp_path):
+    files = {
+        "concept.csv": CONCEPTS["concept.csv"]
+        + "1,Asthma,Condition,SNOMED,195967001\n2,Lung cancer,Condition,SNOMED,2\n",
+        "condition_occurrence_2.csv": CONDITIONS + "\n1,1,2010-01-01,1629\n1,2,2011-01-01,1629\n",
+    }
+    assert after_checkup(tmp_path, files) == ["2010-01-01 SNOMED/195967001", "2011-01-01 ICD9CM/162.9"]
+
+
+def test_an_empty_file_of_conditions_and_a_bad_date_are_refused_by_name(tmp_path):
+    with pytest.raises(UserError, match=r"condition_occurrence\.csv has no header"):
+        converted(tmp_path, "omop", PERSON | {"condition_occurrence.csv": ""})
+    with pytest.raises(UserError, match="Column condition_start_date of"):
+        converted(tmp_path, "omop", PERSON | {"condition_occurrence.csv": CONDITIONS + "\n1,0,40241,I10\n"})

@@ -7,10 +7,10 @@ from catchfm.errors import UserError
 from catchfm.sources.codes import spell
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 from catchfm.sources.tables.staging import as_text
 
-_TABLE = Table(
+_TABLE = TableSpec(
     text=["drug", "atc"],
     aliases={
         "drug": ["drug_no", "drug_code", "nhi_code", "藥品代號", "藥品代碼", "ndc", "ndc_code", "rxcui", "rxnorm"],

@@ -10,7 +10,7 @@ BLOCK_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     columns: dict[str, pa.Array]  # under the recipe's names
     lines: np.ndarray  # the line of each row, or its number where the format has no lines
     skipped: int = 0  # empty lines and repeated headers

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from catchfm.errors import UserError
 from catchfm.sources.tables.files import File
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 
 UNLISTED = "unlisted "  # before the name of a column that is read only to see whether it holds codes
 
 
-def places(header: Sequence[str], table: Table) -> dict[str, list[int]]:
+def places(header: Sequence[str], table: TableSpec) -> dict[str, list[int]]:
     """Where each of the table's columns is in a header, by its names and whatever their letter case and spacing."""
     names = [plain(name) for name in header]
     found = {}
@@ -20,7 +20,7 @@ def places(header: Sequence[str], table: Table) -> dict[str, list[int]]:
     return found
 
 
-def checked_places(header: Sequence[str], table: Table, file: File) -> dict[str, int]:
+def checked_places(header: Sequence[str], table: TableSpec, file: File) -> dict[str, int]:
     """The one place of each column that the file has, by its names or else by the recipe's patterns."""
     found = places(header, table)
     if missing := [column for column in table.required_columns if column not in found]:
@@ -53,13 +53,13 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().strip('\ufeff"').strip()).casefold()
 
 
-def _unread(header: Sequence[str], found: dict[str, list[int]], table: Table) -> list[tuple[int, str]]:
+def _unread(header: Sequence[str], found: dict[str, list[int]], table: TableSpec) -> list[tuple[int, str]]:
     taken = {place for matches in found.values() for place in matches}
     ignored = set(map(plain, table.ignored))
     return [(place, name) for place, name in enumerate(header) if place not in taken and plain(name) not in ignored]
 
 
-def _refuse_lookalike(column: str, unread: list[str], table: Table, file: File) -> None:
+def _refuse_lookalike(column: str, unread: list[str], table: TableSpec, file: File) -> None:
     for name in unread:
         if re.search(table.lookalikes[column], _words(name), re.VERBOSE):
             raise UserError(

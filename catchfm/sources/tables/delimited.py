@@ -9,16 +9,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.block import BLOCK_BYTES, Block
+from catchfm.sources.tables.block import BLOCK_BYTES, RowBlock
 from catchfm.sources.tables.columns import checked_places
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.header import Header
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 
 _MOST_FIELDS_MATCHED = 200  # a regular expression cannot count thousands
 
 
-def read_delimited(file: File, table: Table, header: Header, encoding: str) -> Iterator[Block]:
+def read_delimited(file: File, table: TableSpec, header: Header, encoding: str) -> Iterator[RowBlock]:
     where = checked_places(header.names, table, file)
     headers = {column: header.names[place] for column, place in where.items()}
     literal_quotes = table.unquoted_tabs and header.separator == "\t"
@@ -64,7 +64,7 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
                 columns = {column: batch[names[place]] for column, place in where.items()}
                 if literal_quotes:
                     columns = {column: _unwrapped(values) for column, values in columns.items()}
-                yield _without_headers(Block(columns, lines, headers=headers), header)
+                yield _without_headers(RowBlock(columns, lines, headers=headers), header)
                 line = lines[-1] + 1
         except (pa.ArrowInvalid, UnicodeError) as error:
             if ragged:
@@ -78,7 +78,7 @@ def read_delimited(file: File, table: Table, header: Header, encoding: str) -> I
             raise UserError(
                 f"{file} is not CSV from line {line:,} on: look for a quote that is never closed."
             ) from None
-    yield Block({}, np.empty(0, int), len(blank))
+    yield RowBlock({}, np.empty(0, int), len(blank))
 
 
 def _refuse_swallowed_rows(batch: pa.RecordBatch, lines: np.ndarray, header: Header, file: File) -> None:
@@ -105,7 +105,7 @@ def _unwrapped(values: pa.Array) -> pa.Array:
     return pc.if_else(wrapped, pc.replace_substring(pc.utf8_slice_codeunits(values, 1, -1), '""', '"'), values)
 
 
-def _without_headers(block: Block, header: Header) -> Block:
+def _without_headers(block: RowBlock, header: Header) -> RowBlock:
     """Files that were joined end to end repeat their header."""
     column, name = next(iter(block.headers.items()))
     named = pc.is_in(block.columns[column], pa.array([name, f"\ufeff{name}"])).to_numpy(zero_copy_only=False)

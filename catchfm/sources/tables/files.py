@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _READABLE = {".csv", ".tsv", ".tab", ".psv", ".txt", ".dat", ".parquet", ".pq", ".sas7bdat"}
@@ -52,7 +52,7 @@ class File:
                     yield pa.input_stream(packed, compression=self.compression)
 
 
-def find_files(root: Path, paths: list[Path], tables: dict[str, Table]) -> tuple[dict[str, list[File]], list[str]]:
+def find_files(root: Path, paths: list[Path], tables: dict[str, TableSpec]) -> tuple[dict[str, list[File]], list[str]]:
     """The files of each table, and the names of data files that belong to none."""
     found: dict[str, list[File]] = {name: [] for name in tables}
     unused = []

@@ -8,13 +8,13 @@ import pyarrow as pa
 from numpy.lib.stride_tricks import sliding_window_view
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.block import BLOCK_BYTES, Block
+from catchfm.sources.tables.block import BLOCK_BYTES, RowBlock
 from catchfm.sources.tables.files import File
 
 Layouts = dict[int, dict[str, list]]
 
 
-def read_fixed_width(file: File, layouts: Layouts) -> Iterator[Block]:
+def read_fixed_width(file: File, layouts: Layouts) -> Iterator[RowBlock]:
     line = 1
     length = 0
     for text in _whole_lines(file):
@@ -27,7 +27,7 @@ def read_fixed_width(file: File, layouts: Layouts) -> Iterator[Block]:
         skipped = len(ends) - len(filled)
         starts, lengths = starts[filled], lengths[filled]
         if not len(filled):
-            yield Block({}, lines, skipped)
+            yield RowBlock({}, lines, skipped)
             continue
         length = length or int(lengths[0])
         if length not in layouts:
@@ -49,7 +49,7 @@ def read_fixed_width(file: File, layouts: Layouts) -> Iterator[Block]:
                 raise UserError(f"Column {name} on line {first:,} of {file} is not plain text: copy the file again.")
             offsets = np.arange(0, field.size + 1, field.shape[1], dtype=np.int32)
             columns[name] = pa.StringArray.from_buffers(len(field), pa.py_buffer(offsets), pa.py_buffer(field))
-        yield Block(columns, lines, skipped)
+        yield RowBlock(columns, lines, skipped)
 
 
 def _whole_lines(file: File) -> Iterator[np.ndarray]:

@@ -9,16 +9,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.block import BLOCK_ROWS, Block
+from catchfm.sources.tables.block import BLOCK_ROWS, RowBlock
 from catchfm.sources.tables.columns import checked_places
 from catchfm.sources.tables.delimited import read_delimited
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.fixed_width import Layouts, read_fixed_width
 from catchfm.sources.tables.header import find_header, infer_header, opening_lines
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 
 
-def read_blocks(file: File, table: Table, encoding: str, layouts: Layouts | None = None) -> Iterator[Block]:
+def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | None = None) -> Iterator[RowBlock]:
     """The file's rows, with the columns that the names of its folders give."""
     folders = list(file.partitions)
     optional = replace(table, optional=table.columns, lookalikes={}, lists_all_codes=False)
@@ -36,7 +36,7 @@ def read_blocks(file: File, table: Table, encoding: str, layouts: Layouts | None
         yield replace(block, columns=constants | block.columns, headers=given | block.headers)
 
 
-def _read_format(file: File, table: Table, encoding: str, layouts: Layouts | None) -> Iterator[Block]:
+def _read_format(file: File, table: TableSpec, encoding: str, layouts: Layouts | None) -> Iterator[RowBlock]:
     suffix = file.name.suffix
     if suffix in (".parquet", ".pq", ".sas7bdat"):
         if file.member or file.compression:
@@ -47,7 +47,7 @@ def _read_format(file: File, table: Table, encoding: str, layouts: Layouts | Non
     if layouts and suffix not in (".csv", ".tsv"):
         return read_fixed_width(file, layouts)
     if table.orders:
-        if not any(line.strip() for line in opening_lines(file, encoding)):
+        if not table.required and not any(line.strip() for line in opening_lines(file, encoding)):
             return iter(())  # the dump of an empty table
         return read_delimited(file, table, infer_header(file, table, encoding), encoding)
     needed = ", ".join(table.required_columns[:6])
@@ -57,7 +57,7 @@ def _read_format(file: File, table: Table, encoding: str, layouts: Layouts | Non
     )
 
 
-def _read_parquet(file: File, table: Table) -> Iterator[Block]:
+def _read_parquet(file: File, table: TableSpec) -> Iterator[RowBlock]:
     try:
         with pq.ParquetFile(file.path, pre_buffer=False) as parquet:
             names = parquet.schema_arrow.names
@@ -65,13 +65,13 @@ def _read_parquet(file: File, table: Table) -> Iterator[Block]:
             row = 1
             for batch in parquet.iter_batches(BLOCK_ROWS, columns=list(set(headers.values()))):
                 columns = {column: batch[name] for column, name in headers.items()}
-                yield Block(columns, row + np.arange(len(batch)), headers=headers)
+                yield RowBlock(columns, row + np.arange(len(batch)), headers=headers)
                 row += len(batch)
     except (pa.ArrowException, OSError):
         raise UserError(f"{file} is cut short, damaged or not Parquet: copy it again.") from None
 
 
-def _read_sas(file: File, table: Table) -> Iterator[Block]:
+def _read_sas(file: File, table: TableSpec) -> Iterator[RowBlock]:
     import pyreadstat
 
     try:
@@ -84,7 +84,7 @@ def _read_sas(file: File, table: Table) -> Iterator[Block]:
             )
             columns = {column: pa.array(values[name], from_pandas=True) for column, name in headers.items()}
             rows = len(values[wanted[0]])
-            yield Block(columns, offset + 1 + np.arange(rows), headers=headers)
+            yield RowBlock(columns, offset + 1 + np.arange(rows), headers=headers)
             if rows < BLOCK_ROWS:
                 return
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from catchfm.errors import UserError
 from catchfm.sources.tables.columns import places
 from catchfm.sources.tables.files import File
-from catchfm.sources.tables.recipe import Table
+from catchfm.sources.tables.recipe import TableSpec
 
 _SEPARATORS = ",;\t|"
 _OPENING_BYTES = 1 << 20
@@ -25,7 +25,7 @@ class Header:
     names: list[str]
 
 
-def find_header(file: File, table: Table, encoding: str) -> Header | None:
+def find_header(file: File, table: TableSpec, encoding: str) -> Header | None:
     """The first of the opening lines that names every required column, or else the one that names the most."""
     best, most = None, 0
     for number, line in enumerate(opening_lines(file, encoding)[:_TITLE_LINES], 1):
@@ -38,7 +38,7 @@ def find_header(file: File, table: Table, encoding: str) -> Header | None:
     return best
 
 
-def infer_header(file: File, table: Table, encoding: str) -> Header:
+def infer_header(file: File, table: TableSpec, encoding: str) -> Header:
     """The one of the table's column orders that has the file's number of columns, and suits their values."""
     lines = [line for line in opening_lines(file, encoding) if line.strip()]
     fitting = []
@@ -67,7 +67,7 @@ def opening_lines(file: File, encoding: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text, maxsplit=_SAMPLE_LINES)[:_SAMPLE_LINES]
 
 
-def _fields(line: str, separator: str, table: Table) -> list[str]:
+def _fields(line: str, separator: str, table: TableSpec) -> list[str]:
     if table.unquoted_tabs and separator == "\t":
         return [field.strip('"') for field in line.split(separator)]
     with suppress(csv.Error):  # one very long field, so this is not the separator

@@ -2,7 +2,7 @@
 
 import re
 
-from catchfm.sources.tables.recipe import Codes, Recipe, Table
+from catchfm.sources.tables.recipe import Codes, Recipe, TableSpec
 
 # A canonical integer is its own subject_id. Any other text gets 63 bits of its MD5, the same in every extract.
 SUBJECT_ID = """
@@ -24,13 +24,13 @@ def literal(text: str | None) -> str:
     return "NULL::VARCHAR" if text is None else "'" + text.replace("'", "''") + "'"
 
 
-def code_columns(table: Table) -> list[tuple[str, Codes, str | None]]:
+def code_columns(table: TableSpec) -> list[tuple[str, Codes, str | None]]:
     """For each code that a row can hold: its column in `rows_view`, its entry in the recipe, and its source column."""
     sources = [(codes, column) for codes in table.codes for column in codes.columns or [None]]  # type: ignore[list-item]
     return [(f"_code_{number}", codes, column) for number, (codes, column) in enumerate(sources)]
 
 
-def reasons(table: Table) -> dict[str, str]:
+def reasons(table: TableSpec) -> dict[str, str]:
     """Why a row is dropped, and the condition. The first that holds is the one counted."""
     found = {}
     if table.parent:
@@ -135,11 +135,11 @@ def _filled(text: str, values: dict[str, str]) -> str:
     return re.sub(r"\$\w+", lambda match: values.get(match[0], match[0]), text)
 
 
-def _column_or_sql(text: str | None, table: Table) -> str | None:
+def _column_or_sql(text: str | None, table: TableSpec) -> str | None:
     return f"own.{name(text)}" if text in table.columns else text
 
 
-def _key(parts: list[str], table: Table) -> str:
+def _key(parts: list[str], table: TableSpec) -> str:
     """A hash keeps the joins of billions of claims small. DuckDB's own hash() collides on keys this alike."""
     if not parts:
         return "NULL::UBIGINT"

@@ -32,7 +32,7 @@ class Lookup:
 
 
 @dataclass
-class Table:
+class TableSpec:
     files: str = ""  # a regular expression, searched for in the path below data.path
     required: bool = False
     unquoted_tabs: bool = False  # when the file is tab-separated, a quote is an ordinary character
@@ -121,7 +121,7 @@ class Recipe:
     encoding: str = "utf-8"
     system: str | None = None
     sexes: dict[str, str] = field(default_factory=dict)
-    tables: dict[str, Table] = field(default_factory=dict)
+    tables: dict[str, TableSpec] = field(default_factory=dict)
     define: dict[str, str] = field(default_factory=dict)  # SQL that the tables use as $name
     dictionary: list[str] = field(default_factory=list)  # queries for code, and description or parent_codes
     layouts: dict[str, Any] = field(default_factory=dict)
@@ -156,7 +156,7 @@ def load_recipe(data: DataConfig) -> Recipe:
     return recipe
 
 
-def _rename(table: Table, column: str, written: Any) -> None:
+def _rename(table: TableSpec, column: str, written: Any) -> None:
     """Give a column the user's name for it. None turns it off, and a column of codes may have several."""
     if written is None:
         if column not in table.optional:
@@ -208,7 +208,7 @@ def _expanded(names: list[str]) -> list[str]:
     return expanded
 
 
-def _check(source: str, name: str, table: Table, recipe: Recipe) -> None:
+def _check(source: str, name: str, table: TableSpec, recipe: Recipe) -> None:
     where = f"Table {name} of the recipe {source}"
     of_names = [pattern for patterns in table.patterns.values() for pattern in patterns]
     of_names += [*table.lookalikes.values(), *table.shapes, *table.shapes.values()]

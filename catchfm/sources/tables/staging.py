@@ -17,13 +17,13 @@ from catchfm.sources.account import Tally
 from catchfm.sources.ids import canonical_ids, require_exact
 from catchfm.sources.placeholders import is_placeholder
 from catchfm.sources.rows import NO_TIME
-from catchfm.sources.tables.block import Block
+from catchfm.sources.tables.block import RowBlock
 from catchfm.sources.tables.columns import UNLISTED, plain
 from catchfm.sources.tables.dates import BAD, DateReader, from_typed
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks
 from catchfm.sources.tables.header import NOTHING
-from catchfm.sources.tables.recipe import Recipe, Table
+from catchfm.sources.tables.recipe import Recipe, TableSpec
 from catchfm.sources.tables.statuses import require_understood
 
 _PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
@@ -31,7 +31,7 @@ _EMPTY = pa.array(NOTHING)
 _DIAGNOSIS = r"(?i)(^|[^a-z\d])([a-z]\d\d|\d{3})"
 
 
-def staged_schema(table: Table) -> pa.Schema:
+def staged_schema(table: TableSpec) -> pa.Schema:
     dated = {*table.dates, *table.partial_dates}
     names = [*table.columns, *table.from_name]
     return pa.schema([(name, pa.timestamp("us") if name in dated else pa.string()) for name in names])
@@ -49,7 +49,7 @@ def stage(
     constants = {column: _from_name(file, column, pattern) for column, pattern in table.from_name.items()}
     tally = Tally()
     bad = Counter[str]()
-    first_bad: dict[str, int] = {}
+    first_bad: dict[str, tuple[int, str]] = {}  # the line, and the file's name for the column
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
     with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
         for block in takewhile(lambda _: not stop.is_set(), blocks):
@@ -64,7 +64,7 @@ def stage(
             for column, micros in _dates(block, columns, table, dates, file).items():
                 if (wrong := micros == BAD).any():
                     bad[column] += int(wrong.sum())
-                    first_bad.setdefault(column, block.lines[wrong.argmax()])
+                    first_bad.setdefault(column, (block.lines[wrong.argmax()], block.headers.get(column, column)))
                     undated |= wrong & (column in table.dates)
                 unknown = wrong | (micros == NO_TIME)
                 if column in may_be_unknown:
@@ -76,9 +76,10 @@ def stage(
             writer.write_table(rows.filter(~(empty | undated)) if (empty | undated).any() else rows)
     if bad and not drop_bad_dates:
         column = min(first_bad, key=first_bad.__getitem__)
+        line, header = first_bad[column]
         raise UserError(
-            f"Column {table.renamed.get(column, column)} of {file} has {bad[column]:,} value(s) that cannot be read as "
-            f"dates, the first on line {first_bad[column]:,}: correct them, set data.date_format (as in %d/%m/%Y; a "
+            f"Column {header} of {file} has {bad[column]:,} value(s) that cannot be read as "
+            f"dates, the first on line {line:,}: correct them, set data.date_format (as in %d/%m/%Y; a "
             "birth needs its century), or set data.drop_bad_dates=true to drop and count them."
         )
     return tally, bad
@@ -94,7 +95,7 @@ def as_text(values: pa.Array) -> pa.Array:
     return pc.if_else(empty, pa.scalar(None, pa.string()), text) if empty.true_count else text
 
 
-def _tidied(block: Block, table: Table, file: File) -> dict[str, pa.Array]:
+def _tidied(block: RowBlock, table: TableSpec, file: File) -> dict[str, pa.Array]:
     """The table's columns as text, or as dates if they are typed so, with one spelling for each ID."""
     dated = {*table.dates, *table.partial_dates}
     ids = table.id_columns
@@ -123,7 +124,7 @@ def _tidied(block: Block, table: Table, file: File) -> dict[str, pa.Array]:
     return {column: values for column, values in columns.items() if column in table.columns}
 
 
-def _check_status(block: Block, columns: dict[str, pa.Array], table: Table, recipe: Recipe, file: File) -> None:
+def _check_status(block: RowBlock, columns: dict[str, pa.Array], table: TableSpec, recipe: Recipe, file: File) -> None:
     """A column that nobody named, and that is only called `status`, may as well be that of a claim or a visit."""
     if table.status is None or table.status not in columns:
         return
@@ -133,7 +134,7 @@ def _check_status(block: Block, columns: dict[str, pa.Array], table: Table, reci
 
 
 def _dates(
-    block: Block, columns: dict[str, pa.Array], table: Table, dates: DateReader, file: File
+    block: RowBlock, columns: dict[str, pa.Array], table: TableSpec, dates: DateReader, file: File
 ) -> dict[str, np.ndarray]:
     dated = {name: columns[name] for name in (*table.dates, *table.partial_dates) if name in columns}
     written = {name: values for name, values in dated.items() if pa.types.is_string(values.type)}
