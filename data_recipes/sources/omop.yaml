@@ -290,10 +290,6 @@ define:
 
 dictionary:
   - SELECT vocabulary_id || '/' || concept_code AS code, concept_name AS description FROM concept
-  # The vocabulary puts no disease above a metastasis, yet whoever has one has a malignant neoplastic disease.
-  - |
-    SELECT vocabulary_id || '/' || concept_code AS code, ['SNOMED/363346000'] AS parent_codes FROM concept
-    WHERE vocabulary_id = 'Cancer Modifier' AND concept_name ILIKE 'metastasis%'
   - |
     WITH named AS NOT MATERIALIZED (SELECT concept_id, vocabulary_id || '/' || concept_code AS code FROM concept),
     seen AS (SELECT * FROM named SEMI JOIN used USING (code)),

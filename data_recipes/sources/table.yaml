@@ -45,6 +45,9 @@ tables:
           CASE
             WHEN starts_with($value, 'MEDS_') OR starts_with($value, system || '/') THEN $value
             WHEN system IS NOT NULL THEN system || '/' || $value
-            WHEN $system IS NOT NULL AND NOT contains($value, '/') THEN $system || '/' || $value
+            WHEN $system IS NULL THEN $value
+            -- A slash follows a system's name, unless a code comes before it, as in 401.9/162.9.
+            WHEN NOT contains($value, '/') OR regexp_matches($value, '^\W*[A-Za-z]?\d\d[\w.]*\s*[/,;| ]')
+              THEN $system || '/' || $value
             ELSE $value
           END
