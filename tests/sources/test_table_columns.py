@@ -105,6 +105,6 @@ def test_a_header_of_thousands_of_long_names_is_read(tmp_path):
 def test_the_stated_system_is_that_of_codes_with_a_slash_between_them(tmp_path):
     files = {"a.csv": HEADER + "1,2010-03-14,I10/C34.90\n2,2010-03-14,CPT4/99213\n"}
     assert listed(converted(tmp_path, "table", files, system="ICD10CM")) == {
-        "1": [VISIT, "2010-03-14 ICD10CM/I10"],
+        "1": ["2010-03-14 ICD10CM/I10", VISIT],
         "2": ["2010-03-14 CPT4/99213"],
     }
