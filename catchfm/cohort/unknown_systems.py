@@ -27,7 +27,9 @@ _SHAPES = {
 }
 _LEAST_OFFICIAL_SHARE = 0.8  # serial numbers of four digits reach about half
 _SAYS_DIAGNOSIS = re.compile(r"DIAG|DX|ICD|CONDITION|PROBLEM|DISEASE", re.IGNORECASE)
-_SAYS_OTHER = re.compile(r"(?<![A-Z])(LAB|DRUG|MED(?!S)|RX|PHARM|PROC|ORDER|TEST|ITEM|DRG|CCS|HCC)", re.IGNORECASE)
+_SAYS_OTHER = re.compile(
+    r"(?<![A-Z])(LAB(?!EL)|DRUG|MEDS?(?![A-Z])|MEDICAT|RX|PHARM|PROC|ORDER|TEST|ITEM|DRG|CCS|HCC)", re.IGNORECASE
+)
 _NEVER_ICD = ("SNOMED/", "OMOP/", "NHIDIAGNOSIS/")
 
 

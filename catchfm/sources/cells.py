@@ -1,6 +1,7 @@
 """Finds the codes in a cell that holds several, or a code and its description."""
 
 import re
+import unicodedata
 
 from catchfm.sources.icd import is_official_diagnosis
 
@@ -20,13 +21,17 @@ _DECIMAL_COMMA = re.compile(r"(?<![\w.])(E?\d{2,3}|[A-Z]\d[\dA-Z]),(\d\d?|\d{2,3
 _ICD_TOKEN = re.compile(r"(\W*)(\w+(?:\.\w+)*)")
 _LIST_MARKS = re.compile(r"""[\s,;|/()\[\]{}'"]+""")
 
-# Words before a code, or a mark after it. German outpatient claims add V, A or Z, and then the side.
-_DOUBTS = {
-    "SUSPECTED/": re.compile(r"^(\?|R/O\b|RULE[ -]OUT\b|SUSPECT|POSSIBLE\b|PROBABLE\b)|\d\s*\?$|^\S+\d V( ?[RLB])?$"),
-    "RULED_OUT/": re.compile(r"^RULED[ -]OUT\b|^\S+\d A( ?[RLB])?$"),
-    "FAMILY/": re.compile(r"^(FHX?|FAMILY H(ISTORY|X))\b"),
-    "HISTORY/": re.compile(r"^(HX|H/O|(PERSONAL )?HISTORY OF)\b|^\S+\d Z( ?[RLB])?$"),
+_NO_WORDS = {"NA", "NAN", "NULL", "NONE", "AND", "C"}  # gaps in a printed list, and R's c()
+
+_WORDS_BEFORE = {
+    "SUSPECTED/": re.compile(r"\?|R/O\b|RULE[ -]OUT\b|SUSPECT|POSSIBLE\b|PROBABLE\b"),
+    "RULED_OUT/": re.compile(r"RULED[ -]OUT\b"),
+    "FAMILY/": re.compile(r"(FHX?|FAMILY H(ISTORY|X))\b"),
+    "HISTORY/": re.compile(r"(HX|H/O|(PERSONAL )?HISTORY OF)\b"),
 }
+# German outpatient claims add V, A or Z to a code, and then the side.
+_MARK_AFTER = re.compile(r"( ?\?| [VAZ])(?: ?[RLB])?\s*(?:$|[,;|])")
+_MARKS = {"?": "SUSPECTED/", "V": "SUSPECTED/", "A": "RULED_OUT/", "Z": "HISTORY/"}
 
 
 def listed_values(system: str, cell: str) -> list[str]:
@@ -39,47 +44,64 @@ def listed_values(system: str, cell: str) -> list[str]:
     if values and all(shape.fullmatch(value) for value in values):
         return values
     if system == "SNOMED":
-        return shape.findall(cell) or [cell]
+        return re.findall(r"(?<![\w.])\d{6,18}\b", cell) or [cell]
     return [cell]
 
 
 def icd_values(cell: str) -> list[str]:
-    """The ICD codes in a cell, in capitals. A cell with none is one value.
+    return [value for _, value in icd_items(cell)]
 
-    In "401,9; C34.90 - cancer of lung, 150 mm (Z72.0)" they are 401.9, C34.90 and Z72.0.
+
+def icd_items(cell: str) -> list[tuple[str, str]]:
+    """The ICD codes in a cell, in capitals, each after its qualifier or an empty one. A cell with none is one value.
+
+    In "401,9; C34.90 - cancer of lung, 150 mm; R/O C78.7" they are 401.9, C34.90 and a suspected C78.7.
     """
-    cell = cell.upper()
+    cell = unicodedata.normalize("NFKC", cell).upper()
     if cell.replace(".", "", 1).isalnum():
-        return [cell]
+        return [("", cell)]
     cell = _DECIMAL_COMMA.sub(r"\1.\2", cell)
     joined = cell.replace(" ", "")
     if re.fullmatch(r"[A-Z]? ?\d{2,3} ?\.? ?\d{0,2}", cell):
-        return [joined]  # C 34.90, or 162 9
-    values, in_words = [], False
+        return [("", joined)]  # C 34.90, or 162 9
+    items: list[tuple[str, str]] = []
+    in_words = False
+    last_end = 0
     for token in _ICD_TOKEN.finditer(cell):
         before, value = token.groups()
-        if _ICD_CODE.fullmatch(value) and (not in_words or _stands_apart(before, value, cell[token.end() :])):
-            values.append(value)
+        after = cell[token.end() :]
+        if _ICD_CODE.fullmatch(value) and (not in_words or _stands_apart(before, value, after)):
+            words = cell[last_end : token.start(2)]
+            if items:
+                words = re.sub(r"(?s)^.*[,;|\n]|^[^,;|\n]*$", "", words)  # less the last code's description
+            items.append((_qualifier(words, value, after), value))
             in_words = False
-        elif not value.isdigit():
+            last_end = token.end()
+        elif not value.isdigit() and value not in _NO_WORDS:
             in_words = True
-    return values or [joined if re.fullmatch(r"[\w.]+", joined) else cell]
+    if items:
+        return items
+    return [("", joined if re.fullmatch(r"[\w.]+", joined) else cell.strip("[]{}()'\",;| "))]
 
 
-def qualifier_in(cell: str, value: str) -> str:
-    """What the words of a cell say of its ICD code. A Z or V code says it by itself."""
-    if len(cell) == len(value) or value.startswith(("Z", "V")):
-        return ""
-    return next((qualifier for qualifier, words in _DOUBTS.items() if words.search(cell.upper())), "")
+def _qualifier(words_before: str, value: str, after: str) -> str:
+    if value.startswith(("Z", "V")):
+        return ""  # such a code says by itself that it is a history
+    if mark := _MARK_AFTER.match(after):
+        return _MARKS[mark[1].strip()]
+    words = words_before.lstrip(" '\"[(")
+    return next((qualifier for qualifier, pattern in _WORDS_BEFORE.items() if pattern.match(words)), "")
 
 
 def _stands_apart(before: str, value: str, after: str) -> bool:
     """Whether a token among words is a code. "Vitamin B12" and "1500 grams" hold none."""
-    if not is_official_diagnosis(value):
+    if not is_official_diagnosis(value) or re.search(r"[<>=]", before):
         return False
-    opens_item = bool(re.search(r"[;|\n]", before))
-    opens_brackets = before.rstrip().endswith(("(", "[")) and bool(re.match(r"\s*[)\],;]", after))
-    has_description = "," in before and bool(re.match(r"\s+[-\u2013]\s|:", after))
-    unmistakable = value[0].isalpha() and len(value) > 3
-    ends_item = "." in value and bool(re.match(r"\s*($|[)\],;|])", after)) and not re.search(r"[<>=]", before)
-    return opens_item or opens_brackets or has_description or unmistakable or ends_item
+    if re.search(r"[;|\n]", before) or (value[0].isalpha() and len(value) > 3):
+        return True
+    opens_item = bool(re.search(r"[,(\[]", before))
+    ends_item = bool(re.match(r"""['"]?\s*($|[)\],;|])""", after))
+    if "." in value:
+        return opens_item or ends_item
+    has_description = bool(re.match(r"\s+[-\u2013]\s|:", after))
+    return opens_item and (ends_item or has_description)

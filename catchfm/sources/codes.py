@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 from catchfm.sources import icd
-from catchfm.sources.cells import icd_values, listed_values, qualifier_in
+from catchfm.sources.cells import icd_items, icd_values, listed_values
 from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, FEMALE, MALE, REGISTRY
 from catchfm.sources.icd import icd_table
 from catchfm.sources.systems import LOCAL, MODALITY_OF, name_key, split_named, split_system
@@ -175,13 +175,15 @@ def _read_value(system: str, value: str, double_slash: bool) -> list[Reading]:
         return [_certain(f"{system}/{_normal(system, each)}") for each in listed_values(system, value)]
     if value[0].isalpha() and not re.match(r"\w\d\d", value) and split_system(value)[0]:
         return read(value)  # the cell names its own system
-    return [_read_icd(system, each, value) for each in icd_values(value)]
+    return [_read_icd(system, *item) for item in icd_items(value)]
 
 
-def _read_icd(label: str, value: str, cell: str) -> Reading:
+def _read_icd(label: str, qualifier: str, value: str) -> Reading:
+    if not value:
+        return _certain("")
     value = re.sub(r"^(\d{4,5})\.0$", r"\1", value)  # 1629 as pandas writes it
-    reading = Reading(icd.candidates(label, value), value if label in icd.GUESSES else "")
-    return _prefixed(qualifier_in(cell, value), [reading])[0]
+    candidates = tuple(qualifier + code for code in icd.candidates(label, value))
+    return Reading(candidates, value if label in icd.GUESSES else "")
 
 
 def _certain(code: str) -> Reading:

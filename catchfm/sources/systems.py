@@ -18,10 +18,10 @@ _BY_MODALITY = {
 MODALITY_OF = {system: modality for modality, systems in _BY_MODALITY.items() for system in systems}
 
 # Patterns for a name in capitals, without its punctuation. The first that matches holds.
-_ICD = "(?:ICD|CIM|CIE|CID)"
+_ICD = "(?:ICD|CIM|CIE|CID|INTERNATIONALCLASSIFICATIONOFDISEASES)"
 _FILLER = r"(?:MIMIC|WHO|CODES?|CD|VERSION|V|(?:19|20)\d\d)*"
-_DIAGNOSIS = "(?:DIAGNOS[IE]S|DIAG|DX)"
-_PROCEDURE = "(?:PROCEDURES?|PROC|PCS|PX|SG|VOL(?:UME)?3)"
+_DIAGNOSIS = "(?:DIAGNOS[IE]S|DIAG|DGNS|DX)"
+_PROCEDURE = "(?:PROCEDURES?|PROC|PRCDR|PCS|PX|SG|VOL(?:UME)?3)"
 _EDITION = "(?:CM|GM|AM|CA|CN|FR|ES|MC|NL|SE|TM|UK|CLINICALMODIFICATION)"
 
 

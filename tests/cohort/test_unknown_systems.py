@@ -21,7 +21,7 @@ def clinic_with(folder, codes, **settings):
         ("401.9/162.9", "data.system=ICD"),
         ("254637007", "data.system=ICD"),
         ("EPIC/1629 EPIC/4019 EPIC/25000", "data.systems.EPIC=ICD"),
-        ("EPIC/C50.911", "data.systems.EPIC=ICD"),
+        ("MEDITECH/C50.911", "data.systems.MEDITECH=ICD"),
         ("EPIC/401.9,162.9", "data.systems.EPIC=ICD"),
         ("DX/162 DX/ZZ1", "data.systems.DX=ICD"),
         ("DIAGNOSIS//C34", "data.systems.DIAGNOSIS=ICD"),
@@ -51,3 +51,18 @@ def test_a_task_or_a_label_file_needs_no_known_system(tmp_path):
     labels = pa.table({"subject_id": [0, 1], "prediction_time": times, "boolean_value": [True, False]})
     pq.write_table(labels, tmp_path / "labels.parquet")
     assert len(clinic.rows(labels=str(tmp_path / "labels.parquet"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("code", "settings", "is_case"),
+    [
+        ("EPIC/1629", {"systems": {"epic": "ICD-9"}}, True),
+        ("https://example.org/terms/C34.90", {"systems": {"https://example.org/terms": "ICD10CM"}}, True),
+        ("EPIC/162.9", {"systems": {"EPIC": "local"}}, False),
+        ("9.0/1629", {"systems": {9: "local"}}, False),
+        ("401.9/162.9", {"system": "ICD"}, True),
+        ("162.9", {"system": "local"}, False),
+    ],
+)
+def test_the_user_says_what_a_system_is(tmp_path, code, settings, is_case):
+    assert clinic_with(tmp_path, [code], **settings).labels() == {code: is_case, "case": True}

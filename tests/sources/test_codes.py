@@ -39,6 +39,7 @@ SPELLINGS = {
     "LAB//50955//UNK": "LAB//50955//UNK",
     "BMI (kg/m2)": "BMI (kg/m2)",
     "ICD9CM/": "",
+    "ICD/[]": "",
     "ICD9CM/1629.0": "ICD9CM/162.9",
     "ICD10CM/C 34.90": "ICD10CM/C34.90",
     "FAMILY/icd10cm/c3490": "FAMILY/ICD10CM/C34.90",
@@ -111,6 +112,9 @@ CELLS = {
     "ICD/401.9,162.9": "401.9 162.9",
     "ICD/401,9; 162,9": "401.9 162.9",
     "ICD/401,162": "401 162",
+    "ICD/4019,NULL,1629": "401.9 162.9",
+    'ICD/c("I10", "C34.90")': "I10 C34.90",
+    "ICD/401.9 HTN, 162.9 Lung cancer": "401.9 162.9",
     "ICD/401 162": "401 162",
     "ICD/I10|C3490": "I10 C34.90",
     "ICD/401.9/162.9": "401.9 162.9",
@@ -143,6 +147,9 @@ def test_words_beside_a_code_can_qualify_it():
     cells = ["ICD/R/O C34.90", "ICD/FHx lung cancer (C34.90)", "ICD10GM/C34.90 A", "ICD10GM/C34.90 Z L", "ICD/C34.90 G"]
     qualifiers = ["SUSPECTED/", "FAMILY/", "RULED_OUT/", "HISTORY/", ""]
     assert [spell(cell) for cell in cells] == [f"{qualifier}ICD10CM/C34.90" for qualifier in qualifiers]
+    readings = read("ICD/I10 possible hypertension, R/O C50.911; J44.9, C78.7?")
+    spelt = ["ICD10CM/I10", "SUSPECTED/ICD10CM/C50.911", "ICD10CM/J44.9", "SUSPECTED/ICD10CM/C78.7"]
+    assert [reading.candidates[0] for reading in readings] == spelt
 
 
 def test_a_qualified_code_is_described_as_such():
@@ -184,6 +191,7 @@ def test_a_code_of_both_revisions_follows_its_visit_then_its_month_then_the_cale
         ("401.9 20610", "CPT4/20610"),
         ("401.9 25000", "ICD9CM/250.00"),
         ("401.9 99213 25000", "CPT4/25000"),
+        ("I10 E8810", "ICD10CM/E88.10"),
         ("4019 20280", "ICD9CM/202.80"),
         ("4019 17000", "CPT4/17000"),
         ("40190 16290", "ICD9CM/162.90"),

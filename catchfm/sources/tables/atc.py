@@ -23,7 +23,7 @@ _BARE_SHAPES = {"NHIDRUG": r".*", "NDC": r"[\d* -]{7,14}(\.0)?", "RxNorm": r"\d{
 
 def read_atc_table(path: Path, encoding: str) -> dict[str, str]:
     """Each drug's code and its replacement. Of several classes the last listed is taken."""
-    replacements = {}
+    replacements: dict[str, str] = {}
     for block in read_blocks(File(path), _TABLE, encoding):
         columns = [as_text(block.columns[name]).to_pylist() for name in _TABLE.text if len(block.lines)]
         for drug, atc in zip(*columns, strict=True):
