@@ -65,6 +65,10 @@ class RowCodes:
 
     def _decided(self, rows: Rows) -> Rows:
         """A code of either revision follows most of its visit's codes, or else its month's, or else the calendar."""
+        as_ninth, as_tenth = self.choices.T
+        # Those that read the same either way are settled first, so that they have a vote.
+        settled = np.where(as_ninth == as_tenth, as_ninth, np.arange(len(self.names), dtype=np.int32))
+        rows = replace(rows, code=settled[rows.code])
         undecided = np.flatnonzero(self._having(rows, Trait.UNDECIDED))
         if not len(undecided):
             return rows
@@ -81,9 +85,8 @@ class RowCodes:
         is_tenth = np.select(
             [by_visit != 0, by_month != 0], [by_visit > 0, by_month > 0], _DAYS[day[undecided]] >= _TENTH_BEGINS
         )
-        code = rows.code.copy()
-        code[undecided] = self.choices[code[undecided], is_tenth.astype(int)]
-        return replace(rows, code=code)
+        rows.code[undecided] = self.choices[rows.code[undecided], is_tenth.astype(int)]
+        return rows
 
     def _with_births(self, rows: Rows) -> Rows:
         """Another spelling of a birth is believed of a patient who has no MEDS_BIRTH."""
@@ -112,7 +115,7 @@ def _patient_numbers(rows: Rows) -> np.ndarray:
 
 
 def _choices(codebook: Codebook) -> np.ndarray:
-    choices = np.zeros((len(codebook.codes), 2), np.int32)
+    choices = np.arange(len(codebook.codes), dtype=np.int32).repeat(2).reshape(-1, 2)
     habits = None
     for number, candidates in codebook.undecided.items():
         plain = {each: split_qualifier(codebook.codes[each].removeprefix(REGISTRY))[1] for each in candidates}

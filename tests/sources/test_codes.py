@@ -177,7 +177,7 @@ def test_a_cell_gives_an_event_for_each_code_and_a_repeat_counts_once(tmp_path):
 
 
 def test_a_code_of_both_revisions_follows_its_visit_then_its_month_then_the_calendar(tmp_path):
-    around = ["1,2012-03-05,I10", "9,2012-03-01,4019", "9,2012-03-02,4019", "9,2017-06-01,4019"]
+    around = ["1,2012-03-05,I10", "9,2012-03-01,4019", "9,2012-03-02,4019", "9,2017-06-01,25000"]
     days = ["2012-03-05", "2012-03-05", "2017-06-20", "2015-09-30", "2015-10-01"]
     found = listed(table(tmp_path, *around, *(f"{number},{day},E8352" for number, day in enumerate(days, 1))))
     is_hypercalcaemia = [f"{day} ICD10CM/E83.52" in found[str(number)] for number, day in enumerate(days, 1)]
