@@ -82,7 +82,9 @@ def load_study(name: str | None, options: dict[str, Any], small: bool) -> StudyD
         scale.pop("folds", None)
     study = typed(StudyDefinition, merge(written, scale))
     vary = dict(study.vary)
-    for key, values in options.get("vary", {}).items():
+    headings = {key.lower(): key for key in vary}
+    for given, values in options.get("vary", {}).items():
+        key = headings.get(given.lower(), given)
         vary[key] = _chosen(vary[key], values, key) if isinstance(vary.get(key), dict) else values
     changes: dict[str, Any] = options | {"vary": vary}
     return replace(study, **changes)

@@ -43,6 +43,10 @@ def test_lumics_baselines_get_every_feature():
     assert [cell.config.model.get("columns", cell.config.model.get("codes", 1)) for cell in baselines] == [None] * 8
 
 
+def test_named_lines_are_picked_in_any_letter_case():
+    assert [cell.name for cell in lines("lumic_table2", vary={"model": ["knn", "lumic"]})[1]] == ["knn", "lumic"]
+
+
 def test_the_docs_name_every_study():
     page = (Path(__file__).parents[2] / "docs" / "studies.md").read_text()
     assert set(STUDIES) <= set(re.findall(r"catchfm study (\w+)", page))
