@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED, IS_FEMALE, IS_MALE, NO_CODE
-from catchfm.sources.codes import modality
+from catchfm.sources.codes import FACTS, modality
 from catchfm.sources.events import REGISTRY
 from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
 
@@ -17,10 +17,12 @@ ALL = "all records"
 
 # The feeds of a visit are the bits of one integer. Systems that nobody knows may be many, and get only some of them.
 _BITS, _MOST_UNKNOWN_SYSTEMS = 64, 24
-_OTHER = "other systems"
+_OTHER = "other systems' codes"
 # One revision of the ICD takes over from the other, and the feed goes on.
-_FAMILIES = {"ICD9CM": "ICD diagnosis", "ICD10CM": "ICD diagnosis", "ICD9Proc": "ICD procedure"}
-_FAMILIES["ICD10PCS"] = _FAMILIES["ICD9Proc"]
+_FAMILIES = {
+    **dict.fromkeys(("ACODE", "NHIDIAGNOSIS", "ICD9CM", "ICD10CM"), "ICD diagnosis"),
+    **dict.fromkeys(("ICD9Proc", "ICD10PCS"), "ICD procedure"),
+}
 _FACTS = {"birth": (BORN,), "sex": (IS_FEMALE, IS_MALE), "death": (DIED,), "cover": (COVER_STARTS,)}
 
 
@@ -46,14 +48,17 @@ class Feeds:
 
     def add_codes(self, codes: list[str]) -> None:
         """The next codes of the codebook."""
-        self.of_code = np.append(self.of_code, np.array([self._bit(self._feed_of(code)) for code in codes], np.uint64))
+        self.of_code = np.append(self.of_code, np.array([self._bit_of_code(code) for code in codes], np.uint64))
 
-    def _feed_of(self, code: str) -> str:
+    def _bit_of_code(self, code: str) -> np.uint64:
+        if code in FACTS or code.startswith(REGISTRY):
+            return np.uint64(0)
         name = system_feed(code)
-        if name in self.names or modality(code) or code.startswith(REGISTRY):
-            return name
-        self._unknown_systems += 1
-        return name if self._unknown_systems <= _MOST_UNKNOWN_SYSTEMS else _OTHER
+        if name not in self.names and not modality(code):
+            self._unknown_systems += 1
+            if self._unknown_systems > _MOST_UNKNOWN_SYSTEMS:
+                name = _OTHER
+        return self._bit(name)
 
     def _bit(self, name: str) -> np.uint64:
         if name not in self.names and len(self.names) < _BITS:
@@ -70,6 +75,9 @@ class Activity:
     people: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     cover_changes: Counter[int] = field(default_factory=Counter)  # by month: periods begun, less those ended before
     people_with: Counter[str] = field(default_factory=Counter)  # a record, a birth, a sex, a death, cover
+    # By the days from a living person's last visit to an end of cover that is no month's end: people, and their dates.
+    cover_after_last_visit: Counter[int] = field(default_factory=Counter)
+    distinct_cover_ends: Counter[int] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, rows: Rows, feeds: Feeds) -> "Activity":
@@ -92,13 +100,15 @@ class Activity:
         starts = starts[bits > 0]
         if len(starts):
             activity._count_visits(rows.subject[starts], day[starts], bits[bits > 0], feeds.names)
-            activity._count_cover_on_visits(facts, rows.subject[starts], day[starts])
+            activity._count_cover_ends(facts, rows.subject[starts], day[starts])
         return activity
 
     def add(self, other: "Activity") -> None:
         self.visits_by_day.update(other.visits_by_day)
         self.cover_changes.update(other.cover_changes)
         self.people_with.update(other.people_with)
+        self.cover_after_last_visit.update(other.cover_after_last_visit)
+        self.distinct_cover_ends.update(other.distinct_cover_ends)
         for feed in other.visits:
             self.visits[feed].update(other.visits[feed])
             self.people[feed].update(other.people[feed])
@@ -116,15 +126,31 @@ class Activity:
                 if present >> bit & 1:
                     counts[name].update(_counted(months, masks & np.uint64(1 << bit) > 0))
 
-    def _count_cover_on_visits(self, facts: Rows, subject: np.ndarray, day: np.ndarray) -> None:
-        """How many people's cover ends, and how many of those ends fall on their last visit."""
+    def _count_cover_ends(self, facts: Rows, subject: np.ndarray, day: np.ndarray) -> None:
+        """Real cover ends with a month or a death. Periods that were inferred from the records end anywhere."""
         ends = facts[facts.code == COVER_ENDS]
-        last_ends = ends[np.append(run_starts(ends.subject)[1:], len(ends))[: len(ends)] - 1]
-        last_visits = np.append(run_starts(subject)[1:], len(subject)) - 1
-        _, of_end, of_visit = np.intersect1d(last_ends.subject, subject[last_visits], True, return_indices=True)
-        self.people_with["an end of cover"] = len(of_end)
-        on_visit = last_ends.time[of_end] // DAY == day[last_visits[of_visit]]
-        self.people_with["cover up to the last visit"] = int(on_visit.sum())
+        ends = ends[_run_ends(ends.subject)]
+        end_days = ends.time // DAY
+        telling = (_months(end_days) == _months(end_days + 1)) & ~np.isin(
+            ends.subject, facts.subject[facts.code == DIED]
+        )
+        last_visits = _run_ends(subject)
+        _, of_end, of_visit = np.intersect1d(ends.subject[telling], subject[last_visits], True, return_indices=True)
+        end_days = end_days[telling][of_end]
+        days_after = end_days - day[last_visits[of_visit]]
+        self.cover_after_last_visit.update(_counted(days_after))
+        self.distinct_cover_ends.update(_counted(np.unique([days_after, end_days], axis=1)[0]))
+
+    def by_month(self) -> dict[str, dict[str, int]]:
+        """Each feed's visits, for months written as 2013-12."""
+        return {
+            feed: {str(np.datetime64(month, "M")): count for month, count in sorted(self.visits[feed].items())}
+            for feed in sorted(self.visits)
+        }
+
+
+def _run_ends(values: np.ndarray) -> np.ndarray:
+    return np.append(run_starts(values), len(values))[1:] - 1
 
 
 def _months(days: np.ndarray) -> np.ndarray:

@@ -13,14 +13,15 @@ import pyarrow.parquet as pq
 import catchfm
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
-from catchfm.sources.activity import ALL, Feeds
+from catchfm.sources.activity import ALL, Activity, Feeds
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import misshapen
+from catchfm.sources.completeness import check_extract
 from catchfm.sources.event_files import Written, write_event_files
 from catchfm.sources.rows import Rows
 from catchfm.storage import write_json
 
-_SHIFTED_AFTER = np.datetime64("2100-01")
+_SHIFTED_AFTER = (2100 - 1970) * 12  # months
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Dataset:
     simulated: bool = False
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
-    distinct: bool = False  # drop a repeated code; the rows must come from `by_patient`
+    distinct: bool = True  # the same patient, time and code counts once
     source_ids: pa.Table | None = None  # subject_id and source_id
     splits: pa.Table | None = None  # subject_id and split
     account: dict[str, Tally] = field(default_factory=dict)
@@ -76,28 +77,24 @@ class Dataset:
                 f"{odd:,} distinct ICD diagnoses do not have the shape of their revision, so they may miss an outcome: "
                 "where ICD-9 and ICD-10 are mixed, name the system ICD."
             )
-        end, shifted = self._calendar()
+        activity = written.activity
+        shifted_dates = _lies_in_next_century(activity) if self.shifted_dates is None else self.shifted_dates
         info: dict[str, Any] = {
             "name": self.name,
             "simulated": self.simulated,
-            "shifted_dates": shifted if self.shifted_dates is None else self.shifted_dates,
+            "shifted_dates": shifted_dates,
             "outcomes_from": self.outcomes_from,
-            "end": end,
+            **check_extract(activity, shifted_dates),
             "patients": len(subjects),
+            "people_with": dict(activity.people_with),
             "events": written.tally.kept,
             "account": {name: tally.closed() for name, tally in account.items()},
             "notes": self.notes,
         }
         write_json(self.metadata / "catchfm.json", info)
+        write_json(self.metadata / "visits_by_month.json", activity.by_month())
         origin = {"dataset_name": self.name, "etl_name": "catchfm", "etl_version": catchfm.__version__}
         write_json(self.metadata / "dataset.json", origin | {"meds_version": "0.4.1"})
-
-    def _calendar(self) -> tuple[str, bool]:
-        """The end of the data, and whether most of it lies in the next century, as MIMIC's does in any format."""
-        months, counts = np.array(sorted(self._written.activity.visits[ALL].items())).T
-        last = months[counts >= 0.05 * np.median(counts)][-1].astype("datetime64[M]")
-        future = counts[months.astype("datetime64[M]") >= _SHIFTED_AFTER].sum()
-        return str((last + np.timedelta64(1, "M")) - np.timedelta64(1, "D")), bool(2 * future > counts.sum())
 
     def _source_ids(self, subjects: np.ndarray) -> pa.Table:
         text = pa.array(subjects).cast(pa.string())
@@ -107,3 +104,9 @@ class Dataset:
             position = pc.index_in(subjects, self.source_ids["subject_id"].cast(pa.int64()))
             text = pc.coalesce(self.source_ids["source_id"].cast(pa.string()).take(position), text)
         return pa.table({"subject_id": subjects, "source_id": text})
+
+
+def _lies_in_next_century(activity: Activity) -> bool:
+    """As most of MIMIC's shifted dates do, in any format."""
+    visits = activity.visits[ALL]
+    return 2 * sum(count for month, count in visits.items() if month >= _SHIFTED_AFTER) > visits.total()
