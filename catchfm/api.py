@@ -37,19 +37,20 @@ class Run:
 
     def score(
         self,
-        as_of: str | date,
+        as_of: str | date | None = None,
         settings: "Overrides" = (),
         *,
         threshold: float | None = None,
         top: int | None = None,
         reasons: int = 0,
     ) -> "Ranking":
-        """Rank everyone who is eligible on that day, as `catchfm score` does."""
+        """Rank everyone who is eligible on that day, by default the last complete one, as `catchfm score` does."""
         from catchfm.screening import Flagging, Screener, parse_as_of, scoring_config
 
-        day = parse_as_of(f"{as_of:%Y-%m-%d}" if isinstance(as_of, date) else as_of)
+        text = f"{as_of:%Y-%m-%d}" if isinstance(as_of, date) else as_of
+        day = None if text is None else parse_as_of(text)
         flagging = Flagging(threshold, top, reasons)
-        return Screener.load(self.path).rank(scoring_config(self.path, settings), day, flagging)
+        return Screener.load(self.path).rank(scoring_config(self.path, settings, day), day, flagging)
 
     def evaluate(
         self, settings: "Overrides" = (), *, out: str | Path, recalibrate: bool = False, new_patients: bool = False

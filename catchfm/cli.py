@@ -117,7 +117,8 @@ def convert(overrides: DataOverrides = None, config: ConfigFile = None, out: Out
 def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFolder = None) -> None:
     """Check the records and count the cases, with no training.
 
-    It builds the cohort and the shards, which later runs find in data.cache, and writes out/cohort.parquet.
+    It builds the cohort and the shards, which later runs find in data.cache, and writes out/data.html and
+    out/cohort.parquet.
     """
     from catchfm import preparation
     from catchfm.config import load_config
@@ -128,7 +129,7 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFold
     with folder.claimed():
         if folder.has_results:
             raise UserError(f"{folder.path} holds a run. Choose another out.")
-        data = preparation.prepare(settings)
+        data = preparation.prepare(settings, page=folder.data_page)
         folder.write_cohort(data.cohort)
     preparation.print_prepared(data)
     print(f"Results: {folder.path}")
@@ -137,9 +138,14 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFold
 @app.command()
 def score(
     run: TrainedRun,
-    as_of: Annotated[str, typer.Option(metavar="DATE", help="As 2013-12-31, or `last` for each person's last visit.")],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The ranked list.")],
     overrides: DataOverrides = None,
+    as_of: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATE", help="As 2013-12-31, or `last` for each one's last visit. By default, the data's end."
+        ),
+    ] = None,
     threshold: Annotated[float | None, typer.Option(metavar="RISK", help="Flag from this risk up, as 0.02.")] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Flag the N people at highest risk.")] = None,
     reasons: Annotated[int, typer.Option(metavar="N", help="Give N reasons for each flagged person.")] = 0,

@@ -7,6 +7,7 @@ import numpy as np
 
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import UNKNOWN
+from catchfm.sources.activity import system_feed
 
 _AGE_EDGES = np.arange(20, 100, 10)
 _COMMONEST = 100  # a vocabulary starts with its commonest codes
@@ -24,22 +25,41 @@ class Profile:
     with_code: list[int]  # people who have each of the commonest codes, from ID 1 on
     events: int
     unknown: int
+    with_sex: int | None = None  # format 1 has neither this nor the next
+    with_system: dict[str, int] | None = None  # people who have a code of each system that the model knows
 
     @classmethod
-    def of(cls, samples: Samples) -> Self:
-        ages, with_code, events, unknown = [], np.zeros(_COMMONEST + 1, np.int64), 0, 0
+    def of(cls, samples: Samples, codes: list[str]) -> Self:
+        """`codes` is the model's vocabulary."""
+        systems, system_of_id = np.unique([system_feed(code) for code in codes], return_inverse=True)
+        with_code = np.zeros(_COMMONEST + 1, np.int64)
+        with_system = np.zeros(len(systems), np.int64)
+        ages = []
+        events = unknown = with_sex = 0
         for _, histories in samples.stream():
             common = histories.codes <= _COMMONEST
-            has = np.zeros((len(histories), _COMMONEST + 1), bool)
-            has[histories.sample[common], histories.codes[common]] = True
-            with_code += has.sum(axis=0)
-            events, unknown = events + len(common), unknown + int((histories.codes == UNKNOWN).sum())
+            with_code += _holders(histories.sample[common], histories.codes[common], len(with_code))
+            is_known = histories.codes != UNKNOWN
+            with_system += _holders(histories.sample[is_known], system_of_id[histories.codes[is_known]], len(systems))
+            events += len(is_known)
+            unknown += int((~is_known).sum())
+            with_sex += int(np.count_nonzero(histories.sex))
             ages.append(histories.age)
         age = np.concatenate(ages)
         known = age[~np.isnan(age)]
         by_age = np.bincount(np.searchsorted(_AGE_EDGES, known, "right"), minlength=len(_AGE_EDGES) + 1).tolist()
-        mean_age = round(float(known.mean())) if len(known) else None
-        return cls(len(age), [*by_age, len(age) - len(known)], mean_age, with_code[1:].tolist(), events, unknown)
+        return cls(
+            people=len(age),
+            by_age=[*by_age, len(age) - len(known)],
+            mean_age=round(float(known.mean())) if len(known) else None,
+            with_code=with_code[1:].tolist(),
+            events=events,
+            unknown=unknown,
+            with_sex=with_sex,
+            with_system={
+                name: count for name, count in zip(systems.tolist(), with_system.tolist(), strict=True) if count
+            },
+        )
 
     def differences(self, training: "Profile", codes: list[str]) -> list[str]:
         """A sentence for each way in which these people differ much. `codes` is the model's vocabulary."""
@@ -83,3 +103,10 @@ class Profile:
         pooled = np.add(own, others) / (self.people + other.people)
         error = np.sqrt(pooled * (1 - pooled) * (1 / self.people + 1 / other.people))
         return np.divide(own, self.people), np.divide(others, other.people), error
+
+
+def _holders(sample: np.ndarray, item: np.ndarray, items: int) -> np.ndarray:
+    """How many samples have each item at least once."""
+    has = np.zeros((sample.max(initial=0) + 1, items), bool)
+    has[sample, item] = True
+    return has.sum(axis=0)

@@ -24,8 +24,10 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
         check_model(config)
         require_enough_memory(config)
     with folder.claimed():
+        config = folder.under_its_rules(config)
         folder.require_same_config(config)
-        data = prepare(config, earlier_vocabulary(config))  # events, cohort, shards
+        page = folder.data_page if FIRST_RANK and not folder.has_results else None
+        data = prepare(config, earlier_vocabulary(config), page)  # events, cohort, shards
         if data.cohort:
             data.cohort.require_cases()
         folder.begin(config, data.digest, data.cohort)

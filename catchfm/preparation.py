@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +16,11 @@ from catchfm.data.samples import Samples
 from catchfm.data.shards import Shards, load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
+from catchfm.evaluation.data_page import write_data_page
 from catchfm.sources.account import print_account
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
+from catchfm.sources.span import Span
 from catchfm.transfer.mapping import with_mapping
 
 
@@ -59,9 +62,14 @@ class Prepared:
         return Samples.whole_records(self.index_rows(split), self.shards, vocabulary, self.end)
 
 
-def prepare(config: Config, vocabulary: Vocabulary | None = None) -> Prepared:
-    """`vocabulary` is that of a trained model which is to read these records."""
+def prepare(config: Config, vocabulary: Vocabulary | None = None, page: Path | None = None) -> Prepared:
+    """`vocabulary` is that of a trained model which is to read these records.
+
+    The `page` on the extract is written first, as it shows the cause of most refusals that may follow.
+    """
     events = load_events(config.data)
+    if page:
+        write_data_page(page, Span(events, config.data))
     cohort = None if config.train.skipped else load_cohort(events, config.data, config.cohort)
     splits = cohort.splits() if cohort else load_splits(events, config.data, config.cohort)[0]
     return Prepared(config, events, cohort, splits, mapped_shards(events, config, vocabulary))

@@ -1,6 +1,7 @@
 """The ranked list of people, in words and as a file."""
 
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,20 +20,28 @@ class Ranking:
     ineligible: dict[str, int]  # by reason
     codes: dict[str, int]  # the events read, and how many of them the model does not know
     warnings: list[str]  # reasons to doubt the risks, such as people unlike those the model was fitted on
+    as_of: date | str  # or `last`
+    ignored: int  # further events, which the model is not given
 
     def summary(self) -> str:
-        flagged, left_out = pc.sum(self.table["flagged"]).as_py(), sum(self.ineligible.values())
-        advice = "Risks may be off for these people. Check the model on labelled records with `catchfm evaluate`."
-        return "\n".join(
-            [
-                f"Ranked {len(self.table):,} people and flagged {flagged:,}: {self.rule}.",
-                f"{left_out:,} were ineligible.",
-                *(f"  {count:>9,}  {reason}" for reason, count in self.ineligible.items() if count),
-                f"{self.codes['unknown']:,} of their {self.codes['events']:,} events have codes unknown to the model.",
-                *(f"Warning: {warning}" for warning in self.warnings),
-                *[advice] * bool(self.warnings),
-            ]
+        flagged = pc.sum(self.table["flagged"]).as_py()
+        day = "their last visit" if self.as_of == "last" else self.as_of
+        lines = [f"Ranked {len(self.table):,} people and flagged {flagged:,}: {self.rule}."]
+        lines.append(f"The list is as of {day}. {sum(self.ineligible.values()):,} were ineligible.")
+        lines += [f"  {count:>9,}  {reason}" for reason, count in self.ineligible.items() if count]
+        lines.append(
+            f"{self.codes['unknown']:,} of their {self.codes['events']:,} events have codes unknown to the model."
         )
+        if self.ignored:
+            lines.append(
+                f"{self.ignored:,} more are ignored: the model reads nothing of their modality, or a map leaves them out."
+            )
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        if self.warnings:
+            lines.append(
+                "Risks may be off for these people. Check the model on labelled records with `catchfm evaluate`."
+            )
+        return "\n".join(lines)
 
     def write(self, file: str | Path) -> None:
         """As CSV. It replaces an earlier list, and no other file."""

@@ -16,7 +16,8 @@ from catchfm import recipes, storage
 from catchfm.cohort.cohort import Cohort
 from catchfm.config import HOW_ONLY, Config, portable
 from catchfm.errors import UserError
-from catchfm.progress import FIRST_RANK
+from catchfm.format1 import format_1_rules
+from catchfm.progress import FIRST_RANK, console
 from catchfm.settings import flat, within
 
 # Keys that a resumed run may change. Input files are compared by what they give, wherever they now lie.
@@ -29,6 +30,7 @@ _OUTPUTS = (
     "fitted_on.parquet",
     "metrics.json",
     "report.html",
+    "data.html",
     "model",
     "pretrained",
     "checkpoints",
@@ -72,6 +74,10 @@ class RunFolder:
         return self.path / "config.yaml"
 
     @property
+    def data_page(self) -> Path:
+        return self.path / "data.html"
+
+    @property
     def metrics_file(self) -> Path:
         return self.path / "metrics.json"
 
@@ -113,11 +119,19 @@ class RunFolder:
                 storage.write_json(self._marker, {})
             yield
 
+    def under_its_rules(self, config: Config) -> Config:
+        """The config by which this folder's own rows were chosen, where its release had other defaults."""
+        if not self.has_results or "history_from" in (recorded := self.settings())["cohort"]:
+            return config
+        console.print(f"{self.path} keeps the cohort rules of catchfm 0.1.0. A new run would get today's.")
+        return format_1_rules(config, recorded)
+
     def require_same_config(self, config: Config) -> None:
         if self.has_results:
             # A model's key that the run does not record was added since, and its default is what the run had.
             unrecorded = {f"model.{f.name}": f.default for f in fields(config.model_config) if f.default is not MISSING}
-            before, now = unrecorded | flat(self.settings()), flat(portable(config))
+            before = unrecorded | flat(self.settings())
+            now = flat(portable(config))
             for key in sorted(before.keys() & now.keys(), key=lambda key: (key in unrecorded, key)):
                 if before[key] != now[key] and not within(key, _FREE):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")

@@ -20,6 +20,7 @@ from catchfm.errors import UserError
 from catchfm.progress import progress
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import REGISTRY, Events
+from catchfm.sources.span import Span
 from catchfm.storage import write_json
 
 _IN_ORDER = "ORDER BY subject_id, prediction_time"
@@ -31,11 +32,15 @@ def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder:
         raise UserError(
             "cohort.confirm=registry needs a registry, such as NHIRD's HV table: add it or use second_code."
         )
+    if not config.labels:
+        span = Span(events, data)
+        span.require_unbroken(span.start, span.end)
     with open_study(events, data, config, folder) as study, progress("Building the cohort"):
         assign_splits(study)
         if unfolded:
             hold_out_fold(study, unfolded)
-        summarise_people(study, "splits", None if config.labels else study.end)
+        since, until = (None, None) if config.labels else (study.span.start, study.end)
+        summarise_people(study, "splits", since, until)
         if config.labels:
             selection = select_labelled(study)
         elif config.case_control:
@@ -67,7 +72,7 @@ def _audit(study: Study) -> dict[str, Any]:
     )
     shortcuts, marked = find_shortcuts(study)
     return {
-        "task": Path(config.labels or config.task).stem,
+        "task": config.name,
         "outcome": "the labelled outcome" if config.labels else config.outcome["description"],
         "design": "labels" if config.labels else Path(config.design).stem,
         "end": study.end,

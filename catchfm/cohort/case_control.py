@@ -57,7 +57,7 @@ def _shared_rules(study: Study) -> list[Rule]:
     config, rules = study.config, eligibility(study)
     if since := study.events.info.get("outcomes_from"):
         rules.insert(0, Rule(f"Index date from {since} on", "index_date >= $outcomes_from"))
-    if config.enrolment_months and study.value("SELECT count(*) FROM cover"):
+    if config.enrolment_months and study.span.has_cover:
         covered = "covered_from <= index_date - to_months($enrolment_months) AND covered_to >= index_date - 1"
         rules.append(Rule(f"Covered throughout the {config.enrolment_months} months before the index date", covered))
     if config.visit_each_year:

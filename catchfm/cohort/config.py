@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from math import isclose
+from pathlib import Path
 from typing import Any
 
 from catchfm.errors import UserError, require_one_of
@@ -13,6 +14,7 @@ _RANGES = {
     "horizon_months": (1, 1200),
     "history_months": (1, 12_000),
     "min_history_months": (0, 1200),
+    "seen_within_months": (1, 12_000),
     "min_age": (0, 120),
     "case_control_gap_months": (0, 1200),
     "case_control_min_history_months": (0, 1200),
@@ -31,7 +33,7 @@ _RANGES = {
 class CohortConfig:
     """docs/cohorts.md describes each key."""
 
-    task: str = "lung"
+    task: str | None = None  # lung, unless the labels come from a file
     design: str = "population"
     labels: str | None = None
     gap_months: int = 12
@@ -46,6 +48,8 @@ class CohortConfig:
     folds: int | None = None
     fold: int | None = None
     sampling: str = "yearly"
+    seen_within_months: int | None = None  # 60 where cover is recorded, and 24 where it is not
+    history_from: str = "cover"  # `record` also counts the records from before a person's cover began
 
     # For a case-control design's own rows, never for its population.
     case_control_gap_months: int | None = None
@@ -69,8 +73,11 @@ class CohortConfig:
     outcome: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        if not self.task and not self.labels:
+            self.task = "lung"
         require_one_of(
             self,
+            history_from=("cover", "record"),
             sampling=("yearly", "matched", "last_record"),
             confirm=("none", "second_code", "registry", "either"),
             controls=("matched", "random"),
@@ -98,6 +105,11 @@ class CohortConfig:
                 "cohort.enrolment_months, .visit_each_year and .controls_never need a case-control design, "
                 "such as cohort.design=matched."
             )
+
+    @property
+    def name(self) -> str:
+        """Of the label file, or else of the task."""
+        return Path(self.labels or self.task or "").stem
 
     @property
     def case_control(self) -> bool:

@@ -34,19 +34,20 @@ _DESCRIBED = f"""
     FROM candidates
     JOIN people USING (subject_id)
     LEFT JOIN counted USING (subject_id, last_day)
-    LEFT JOIN cover ON cover.subject_id = candidates.subject_id AND t BETWEEN covered_from AND covered_to
+    LEFT JOIN cover ON cover.subject_id = candidates.subject_id AND {{today}} BETWEEN covered_from AND covered_to
 """
 
 
-def eligibility(study: Study) -> list[Rule]:
+def eligibility(study: Study, today: str = "t") -> list[Rule]:
+    """`today` is SQL for the day on which a person must still be here, where that is later than their own t."""
     config = study.config
     assert config.outcome
     rules = [
         HAS_A_RECORD,
         Rule(f"Aged {config.min_age} or older", "age IS NULL OR age >= $min_age", f"under {config.min_age}"),
-        Rule("Alive", "death IS NULL OR death > t", "died"),
+        Rule("Alive", f"death IS NULL OR death > {today}", "died"),
     ]
-    if study.value("SELECT count(*) FROM cover"):
+    if study.span.has_cover:
         rules.append(Rule("Covered", "covered_to IS NOT NULL", "not covered"))
     rules += [
         Rule(
@@ -55,9 +56,9 @@ def eligibility(study: Study) -> list[Rule]:
             f"under {config.min_history_months} months of history",
         ),
         Rule(
-            f"A visit in the last {config.history_months} months",
-            "visits > 0",
-            f"no visit in the last {config.history_months} months",
+            f"A visit in the last {study.seen_within_months} months",
+            f"last_visit > {today} - to_months($seen_within_months)",
+            f"no visit in the last {study.seen_within_months} months",
         ),
         Rule("No target code so far", "first_target IS NULL OR first_target > t", "already diagnosed"),
     ]
@@ -66,7 +67,7 @@ def eligibility(study: Study) -> list[Rule]:
     return rules
 
 
-def judge(study: Study, table: str, candidates: str, rules: list[Rule], **values: object) -> None:
+def judge(study: Study, table: str, candidates: str, rules: list[Rule], today: str = "t", **values: Any) -> None:
     """Create a table of the candidates (subject_id, t, last_day, ...), described, and how many rules each `passed`."""
     # Stored first, as DuckDB otherwise misjudges their number and hashes every visit instead.
     study.create("candidates", candidates, **values)
@@ -76,7 +77,7 @@ def judge(study: Study, table: str, candidates: str, rules: list[Rule], **values
         table,
         f"""SELECT *, passed = {len(rules)} AS kept FROM (
                 SELECT *, (CASE {failures} ELSE {len(rules)} END)::TINYINT AS passed
-                FROM ({_DESCRIBED}) AS described)""",
+                FROM ({_DESCRIBED.format(today=today)}) AS described)""",
     )
     study.run("DROP TABLE candidates; DROP TABLE windows")
 

@@ -5,12 +5,15 @@ from dataclasses import replace
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.tasks import read_task
 
+# Labels from a file say nothing of which codes make their outcome.
+_UNNAMED = {"task": None, "description": "the labelled outcome", "cancer": False, "codes": [], "except": []}
+
 
 def with_outcome(config: CohortConfig) -> CohortConfig:
     """The config with its task's recipe inside. One that was read for another task is replaced."""
     if config.outcome and config.outcome.get("task") == config.task:
         return config
-    return replace(config, outcome=read_task(config.task))
+    return replace(config, outcome=read_task(config.task) if config.task else _UNNAMED)
 
 
 def resolved(config: CohortConfig) -> CohortConfig:
@@ -19,6 +22,7 @@ def resolved(config: CohortConfig) -> CohortConfig:
     if not config.case_control:
         return config
     kept = "task outcome gap_months horizon_months history_months min_history_months confirm"
+    kept += " seen_within_months history_from"
     return CohortConfig(
         split_fractions=list(config.split_fractions),
         pretrain_fraction=config.pretrain_fraction,

@@ -9,16 +9,20 @@ _DAYS = f"""
     SELECT subject_id, time::DATE AS day, bit_or(kind) AS kind FROM {EVENTS} JOIN kinds USING (code) GROUP BY ALL
 """
 _COVER = f"""
-    WITH starts AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_START} > 0),
+    WITH starts AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_START} > 0 AND $has_cover),
          stops AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_END} > 0)
     SELECT starts.subject_id, starts.day AS covered_from, coalesce(min(stops.day), DATE '9999-12-31') AS covered_to
     FROM starts LEFT JOIN stops ON starts.subject_id = stops.subject_id AND stops.day >= starts.day
     GROUP BY starts.subject_id, starts.day
 """
 _PEOPLE = f"""
-    WITH records AS (
-        SELECT subject_id, min(day) AS first_record, max(day) AS last_record
-        FROM visits WHERE day <= $until GROUP BY subject_id
+    WITH joined AS (
+        SELECT subject_id, min(covered_from) AS joined FROM cover WHERE $from_cover GROUP BY subject_id
+    ), records AS (
+        -- An entry that was dated back to before the data or the person's cover began is no sign of being observed.
+        SELECT subject_id, min(day) FILTER (WHERE day >= greatest($since, joined)) AS first_record,
+               max(day) AS last_record
+        FROM visits LEFT JOIN joined USING (subject_id) WHERE day <= $until GROUP BY subject_id
     ), facts AS (
         SELECT subject_id,
                min(day) FILTER (WHERE kind & {Kind.BIRTH} > 0) AS birth,
@@ -45,7 +49,7 @@ _PEOPLE = f"""
 """
 
 
-def summarise_people(study: Study, everyone: str, until: date | None) -> None:
+def summarise_people(study: Study, everyone: str, since: date | None, until: date | None) -> None:
     """Create `visits`, `cover`, and `people`: the table `everyone` with each person's key dates up to `until`.
 
     `first_target` is any mention of the outcome. `diagnosed` is the day of the first code, if the case is confirmed.
@@ -53,8 +57,14 @@ def summarise_people(study: Study, everyone: str, until: date | None) -> None:
     classify_codes(study)
     _reduce_to_days(study)
     study.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
-    study.create("cover", _COVER)
-    study.create("people", _PEOPLE.format(everyone=everyone), until=until or date.max)
+    study.create("cover", _COVER, has_cover=study.span.has_cover)
+    study.create(
+        "people",
+        _PEOPLE.format(everyone=everyone),
+        since=since or date.min,
+        until=until or date.max,
+        from_cover=study.config.history_from == "cover",
+    )
 
 
 def _reduce_to_days(study: Study) -> None:

@@ -18,6 +18,7 @@ from catchfm.database import connect
 from catchfm.errors import UserError
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
+from catchfm.sources.span import Span
 
 EVENTS = "read_parquet($event_files, hive_partitioning = false)"
 
@@ -29,7 +30,17 @@ class Study:
     connection: duckdb.DuckDBPyConnection
     events: Events
     config: CohortConfig
-    end: date | None  # None where each patient's dates are shifted, and follow-up is their own
+    span: Span
+
+    @property
+    def end(self) -> date | None:
+        """None where each patient's dates are shifted, and follow-up is their own."""
+        return self.span.end
+
+    @property
+    def seen_within_months(self) -> int:
+        usual = 60 if self.span.has_cover else 24
+        return min(self.config.seen_within_months or usual, self.config.history_months)
 
     @cached_property
     def event_files(self) -> list[str]:
@@ -42,6 +53,7 @@ class Study:
         known = {
             **asdict(self.config),
             "event_files": self.event_files,
+            "seen_within_months": self.seen_within_months,
             "end": self.end or date.max,
             "outcomes_from": date.fromisoformat(self.events.info.get("outcomes_from") or "0001-01-01"),
             **values,
@@ -66,11 +78,8 @@ class Study:
 
 @contextmanager
 def open_study(events: Events, data: DataConfig, config: CohortConfig, scratch: Path) -> Iterator[Study]:
-    end = None if events.info.get("shifted_dates") else events.end
-    if data.end:
-        end = date.fromisoformat(data.end)
     with connect(scratch, data.memory_gb) as connection:
         try:
-            yield Study(connection, events, config, end)
+            yield Study(connection, events, config, Span(events, data))
         except duckdb.OutOfMemoryException:
             raise UserError(f"The cohort needs more than data.memory_gb={data.memory_gb}: raise it.") from None

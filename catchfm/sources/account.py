@@ -6,6 +6,7 @@ from typing import Any
 
 from catchfm.progress import console
 from catchfm.sources.events import Events
+from catchfm.sources.span import describe
 
 
 @dataclass
@@ -22,7 +23,8 @@ class Tally:
         self.dropped += other.dropped
 
     def closed(self) -> dict[str, Any]:
-        assert self.read == self.kept + self.dropped.total(), f"The account does not balance: {self}"
+        if self.read != self.kept + self.dropped.total():
+            raise RuntimeError(f"The account does not balance: {self}")
         return {"read": self.read, "kept": self.kept, "dropped": dict((+self.dropped).most_common())}
 
 
@@ -33,6 +35,24 @@ def print_account(events: Events) -> None:
     for name, line in info["account"].items():
         reasons = "; ".join(f"{count:,} {reason}" for reason, count in line["dropped"].items())
         console.print(f"{name:<{width}} {line['read']:>14,} {line['kept']:>14,}  {reasons or 0}")
-    console.print(f"{info['patients']:,} patients and {info['events']:,} events, which end on {info['end']}.")
+    console.print(f"{info['patients']:,} patients and {info['events']:,} events.")
+    for finding in findings(events):
+        console.print(finding)
     for note in info["notes"]:
         console.print(note, style="yellow")
+
+
+def findings(events: Events) -> list[str]:
+    """What the check of the extract found, in sentences."""
+    info = events.info
+    if info["shifted_dates"]:
+        found = ["Each patient's dates are shifted, so the calendar is not checked."]
+    else:
+        found = [f"The records are complete from {info['start']} to {info['end']}."]
+    if early := info["visits_before_start"]:
+        found.append(f"{early:,} earlier visits, from {info['first_record']} on, do not count as time observed.")
+    if late := info["visits_after_end"]:
+        found.append(f"{late:,} later visits, up to {info['last_record']}, are strays or a run-out, and are not used.")
+    if info["inferred_cover"]:
+        found.append("The periods of cover only span each person's records, so they are not taken for cover.")
+    return found + [f"{describe(each)}." for each in info["breaks"]]

@@ -9,14 +9,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED, IS_FEMALE, IS_MALE, NO_CODE
-from catchfm.sources.codes import FACTS, modality
+from catchfm.sources.codes import FACTS, modality, system_of
 from catchfm.sources.events import REGISTRY
 from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
 
 ALL = "all records"
 
 # The feeds of a visit are the bits of one integer. Systems that nobody knows may be many, and get only some of them.
-_BITS, _MOST_UNKNOWN_SYSTEMS = 64, 24
+_BITS = 64
+_MOST_UNKNOWN_SYSTEMS = 24
 _OTHER = "other systems' codes"
 # One revision of the ICD takes over from the other, and the feed goes on.
 _FAMILIES = {
@@ -28,8 +29,8 @@ _FACTS = {"birth": (BORN,), "sex": (IS_FEMALE, IS_MALE), "death": (DIED,), "cove
 
 def system_feed(code: str) -> str:
     """The name of the feed that a spelt code's system belongs to."""
-    system, slash, _ = code.partition("/")
-    return f"{_FAMILIES.get(system, system)} codes" if slash else "codes with no system"
+    system = system_of(code)
+    return f"{_FAMILIES.get(system, system)} codes" if system else "codes with no system"
 
 
 class Feeds:

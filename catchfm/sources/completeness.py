@@ -17,21 +17,31 @@ from catchfm.sources.drops import STANDARD_ERRORS, YEAR, Series, dispersion, fin
 # Shares of the expected visits.
 _THIN, _HALVED, _GONE = 0.8, 0.5, 0.2
 _SMALLEST_FEED = 0.01  # of the visits, in a feed's best year
-_STRAY_SHARE, _STRAY_SILENCE_MONTHS = 0.02, 6
+_STRAY_SHARE = 0.02
+_STRAY_SILENCE_MONTHS = 6
 _LEAST_COVER = 0.1  # of its peak: records far outside everyone's cover are strays, and no small plan
 _PANDEMIC = {"2020-03": 0.7, "2020-04": 0.3, "2020-05": 0.4, "2020-06": 0.6, "2020-07": 0.8, "2020-08": 0.8}
 
-_WEEKS, _YEAR_DAYS = 13, 372
+_WEEKS = 13
+_YEAR_DAYS = 372  # reaches the same holidays of the year before
+_LONG_WEEKEND = 3
 _SILENT_VISITS = 7  # a silence in which fewer are due happens by chance more than once in a thousand times
-_INFERRED_SHARE, _INFERRED_DAYS, _INFERRED_PEOPLE, _COLLAPSED = 0.3, 10, 30, 0.7
+
+_INFERRED_SHARE = 0.3  # of the people with cover
+_INFERRED_DAYS = 10  # distinct ends, so that a few people who share their dates prove nothing
+_INFERRED_PEOPLE = 30
+_COLLAPSED = 0.7  # of the cover a year before
 
 
 def check_extract(activity: Activity, shifted_dates: bool) -> dict[str, Any]:
     """What catchfm.json says of an extract's calendar. Shifted dates have none, but for their first and last day."""
     calendar = _Calendar.of(activity)
-    first_record, last_record = min(activity.visits_by_day), max(activity.visits_by_day)
+    first_record = min(activity.visits_by_day)
+    last_record = max(activity.visits_by_day)
     inferred_cover = _cover_follows_visits(activity)
-    start, end, quiet_days, breaks = first_record, last_record, 0, []
+    start, end = first_record, last_record
+    quiet_days = 0
+    breaks = []
     if not shifted_dates:
         inferred_cover = inferred_cover or calendar.cover_collapses()
         series = calendar.series(ALL, by_cover=not inferred_cover)
@@ -77,7 +87,8 @@ class _Calendar:
 
     def cover_collapses(self) -> bool:
         """Periods that end at each person's last record leave, at the end, little more than those who just came."""
-        series, covered = self.series(ALL), self._covered()
+        series = self.series(ALL)
+        covered = self._covered()
         last = _complete_months(series).stop - 1
         if last < YEAR or min(series.people[last], series.people[last - YEAR]) < _INFERRED_PEOPLE:
             return False
@@ -174,7 +185,7 @@ def _complete_days(by_day: np.ndarray, edges: np.ndarray, months: int, spread: f
         return stop if found >= _THIN * due else closing
     year_before = by_day[max(opening - _YEAR_DAYS, 0) : opening]
     quietest = sliding_window_view(year_before, closing - stop).sum(axis=1).min()
-    is_holiday = found >= _HALVED * quietest
+    is_holiday = closing - stop <= _LONG_WEEKEND or found >= _HALVED * quietest
     return closing if is_holiday or shortfall(found, due, min(spread, 2)) < STANDARD_ERRORS else stop
 
 

@@ -62,10 +62,15 @@ class Events:
 
     @cached_property
     def info(self) -> dict[str, Any]:
-        """`name`, `simulated`, `shifted_dates`, `outcomes_from`, `end`, `patients`, `events` and `account`."""
+        """What metadata/catchfm.json holds: see docs/extract.md."""
         return json.loads((self.path / "metadata" / "catchfm.json").read_bytes())
 
     @property
     def end(self) -> date:
-        """The end of the last month with at least 5% of the median non-empty month's records."""
+        """The last complete day."""
         return date.fromisoformat(self.info["end"])
+
+    @cached_property
+    def visits_by_month(self) -> dict[str, dict[str, int]]:
+        """For each source table and code system, and for all records."""
+        return json.loads((self.path / "metadata" / "visits_by_month.json").read_bytes())
