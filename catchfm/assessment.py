@@ -19,8 +19,10 @@ from catchfm.evaluation.calibration import Calibration, probability
 from catchfm.evaluation.results import Evidence, write_results
 from catchfm.fitting import without_patients
 from catchfm.preparation import Prepared
+from catchfm.reliance import ExtractRecord
 from catchfm.screening import Screener, with_log_odds
 from catchfm.sources.simulator.truth import true_risk
+from catchfm.sources.span import Span
 from catchfm.training.plugin import Plugin
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
@@ -42,13 +44,14 @@ class Assessment:
         rules = self.data.config.cohort
         specificity = self.data.config.evaluation.specificity
         calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
-        return Screener(saved, resolved(rules), calibration, specificity, self.profile("tuning"))
+        extract = ExtractRecord.of(Span(self.data.events, self.data.config.data))
+        return Screener(saved, resolved(rules), calibration, specificity, self.profile("tuning"), extract)
 
     def profile(self, part: str) -> Profile:
         """Of each patient's latest row, whose history is the most like that of someone who is scored today."""
         rows = self.parts[part]
         latest = rows.filter(np.append(np.diff(rows["subject_id"].to_numpy()) != 0, True))
-        return Profile.of(self._samples(latest))
+        return Profile.of(self._samples(latest), self.model.vocabulary.codes)
 
     def write_scores(self, folder: Path, calibration: Calibration) -> None:
         """A design's own rows keep the model's uncalibrated probability, which is what papers report."""
@@ -79,7 +82,7 @@ class Assessment:
             held_out=held_out,
             in_gap=self.parts["in_gap"],
             design_held_out=self.parts.get("design_held_out"),
-            true_risk=true_risk(data.events, rules.task, held_out, *window) if first_codes else None,
+            true_risk=true_risk(data.events, rules.task or "", held_out, *window) if first_codes else None,
             source=data.events.info,
             model=config.model["name"],
             config=recorded(config),

@@ -24,8 +24,8 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
         check_model(config)
         require_enough_memory(config)
     with folder.claimed():
-        config = folder.under_its_rules(config)
         folder.require_same_config(config)
+        config = folder.under_its_rules(config)
         page = folder.data_page if FIRST_RANK and not folder.has_results else None
         data = prepare(config, earlier_vocabulary(config), page)  # events, cohort, shards
         if data.cohort:

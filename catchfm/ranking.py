@@ -34,7 +34,7 @@ class Ranking:
         )
         if self.ignored:
             lines.append(
-                f"{self.ignored:,} more are ignored: the model reads nothing of their modality, or a map leaves them out."
+                f"{self.ignored:,} more are ignored: the model knows no code of their modality, or a map omits them."
             )
         lines += [f"Warning: {warning}" for warning in self.warnings]
         if self.warnings:

@@ -97,7 +97,8 @@ def lacks_of_people(training: Profile, now: Profile) -> Iterator[Lack]:
         if is_absent or before - after > max(_FEWER_WITH_FACT, _STANDARD_ERRORS * _error(had, training, have, now)):
             yield Lack(
                 fact,
-                f"{after:.0%} of these people have a known {fact}, against {before:.0%} in training (see data.columns.{column})",
+                f"{after:.0%} of these people have a known {fact}, against {before:.0%} in training "
+                f"(see data.columns.{column})",
             )
     for system, had in (training.with_system or {}).items():
         have = (now.with_system or {}).get(system, 0)

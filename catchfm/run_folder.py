@@ -132,6 +132,8 @@ class RunFolder:
             unrecorded = {f"model.{f.name}": f.default for f in fields(config.model_config) if f.default is not MISSING}
             before = unrecorded | flat(self.settings())
             now = flat(portable(config))
+            if config.cohort.task is None:
+                del now["cohort.task"]  # format 1 recorded lung beside a label file, named or not
             for key in sorted(before.keys() & now.keys(), key=lambda key: (key in unrecorded, key)):
                 if before[key] != now[key] and not within(key, _FREE):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")

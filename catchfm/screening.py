@@ -19,7 +19,7 @@ from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN
 from catchfm.drift import Profile
 from catchfm.errors import UserError
 from catchfm.evaluation.calibration import Calibration
-from catchfm.evaluation.wording import percent
+from catchfm.evaluation.wording import percent, tie_sentence
 from catchfm.preparation import mapped_shards
 from catchfm.ranking import COLUMNS, Ranking
 from catchfm.reliance import ExtractRecord, history_start, lacks_of_people, require_none
@@ -130,6 +130,8 @@ class Screener:
         order = pc.sort_indices(keys, [("risk", "descending"), ("id", "ascending")]).to_numpy()
         rows, risk, rank = rows.take(order), risk[order], np.arange(1, len(order) + 1)
         flagged, rule = flagging.cut(risk, self.calibration.threshold)
+        if self.calibration.tie_share and flagging.top is None and flagging.threshold is None:
+            rule += f". {tie_sentence(self.calibration.tie_share)}"
         person = rows["last_day"], pc.floor(rows["age"]).cast(pa.int64()), rows["sex"], rows["visits"]
         table = pa.table([rank, rows["source_id"], pa.array(risk, pa.float32()), rank <= flagged, *person], COLUMNS)
         if flagging.reasons:

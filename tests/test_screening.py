@@ -34,7 +34,7 @@ def site(folder, codes, *, people=40, born=1975):
         for code in codes
     ]
     (folder / "site.csv").write_text("\n".join(["subject_id,time,code,birth_date,sex", *rows]))
-    return {"data.source": "table", "data.path": folder / "site.csv"}
+    return {"data.source": "table", "data.path": folder / "site.csv", "data.accept": ["all"]}
 
 
 def test_a_score_is_the_risk_that_the_run_was_measured_with(run):
@@ -90,7 +90,8 @@ def test_a_new_code_is_a_counted_unknown_and_a_new_modality_is_ignored(run, know
     assert plain.codes == {"events": 240, "unknown": 80}
     assert any("does not know the codes of 33%" in warning for warning in plain.warnings)
     more = run.score("2013-12-31", site(tmp_path, [*known, "ICD9CM/E999.1", *(f"WARD/{n}" for n in range(9))]))
-    assert more.codes == plain.codes
+    assert (more.codes, more.ignored, plain.ignored) == (plain.codes, 720, 0)
+    assert "720 more are ignored" in more.summary()
     assert more.table["risk"].equals(plain.table["risk"])
 
 

@@ -87,7 +87,7 @@ class ExplainedRun:
 
     def context(self, people: People) -> dict[str, Any]:
         """What every page says of its model and data."""
-        return {"model": self.saved.card["plugin"], "task": self.screener.cohort.task, "source": people.events.info}
+        return {"model": self.saved.card["plugin"], "task": self.screener.cohort.name, "source": people.events.info}
 
     def of_split(self, split: str) -> People:
         """The run's own rows. Those of `held_out` are the ones that it was measured on, with their `risk`."""
@@ -104,7 +104,7 @@ class ExplainedRun:
         return People(data.events.with_source_ids(rows), data.samples(rows, self.saved.vocabulary), data.events)
 
     def eligible(self, as_of: str) -> People:
-        config = scoring_config(self.path, self.overrides)
+        config = scoring_config(self.path, self.overrides, parse_as_of(as_of))
         rows, samples, _ = self.screener.eligible(config, parse_as_of(as_of))
         samples.require_known_codes()
         return People(rows, samples, load_events(config.data))
@@ -127,7 +127,8 @@ class ExplainedRun:
             raise UserError(f"{self.path} is a model alone, with no patients of its own. Give its whole run folder.")
         given = parse_overrides(self.overrides)
         require_only(given, "Without --as-of, this", "data.path", "data.cache", "data.memory_gb", "trainer")
-        return prepare(typed(Config, merge(self._settings, given)), self.saved.vocabulary)
+        config = RunFolder(self.path).under_its_rules(typed(Config, merge(self._settings, given)))
+        return prepare(config, self.saved.vocabulary)
 
     def _measured(self, rows: pa.Table) -> pa.Table:
         predictions = pq.ParquetFile(self.path / "predictions.parquet").read([*_KEYS, "predicted_boolean_probability"])

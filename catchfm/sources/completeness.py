@@ -16,11 +16,11 @@ from catchfm.sources.drops import STANDARD_ERRORS, YEAR, Series, dispersion, fin
 
 # Shares of the expected visits.
 _THIN, _HALVED, _GONE = 0.8, 0.5, 0.2
-_SMALLEST_FEED = 0.01  # of the visits, in a feed's best year
+_SMALLEST_FEED = 0.01  # of the visits, in a feed's best month
 _STRAY_SHARE = 0.02
 _STRAY_SILENCE_MONTHS = 6
 _LEAST_COVER = 0.1  # of its peak: records far outside everyone's cover are strays, and no small plan
-_PANDEMIC = {"2020-03": 0.7, "2020-04": 0.3, "2020-05": 0.4, "2020-06": 0.6, "2020-07": 0.8, "2020-08": 0.8}
+_PANDEMIC = {"2020-03": 0.5, "2020-04": 0.3, "2020-05": 0.4, "2020-06": 0.6, "2020-07": 0.8, "2020-08": 0.8}
 
 _WEEKS = 13
 _YEAR_DAYS = 372  # reaches the same holidays of the year before
@@ -98,9 +98,10 @@ class _Calendar:
     def complete_days(self, series: Series, months: slice) -> tuple[int, int]:
         by_day = self._dense(self.activity.visits_by_day, np.arange(self.edges[0], self.edges[-1]))
         edges = self.edges - self.edges[0]
-        days_to_end = _complete_days(by_day, edges, months.stop, dispersion(series, months.stop))
-        stop = len(series) - months.start
-        days_from_start = _complete_days(by_day[::-1], edges[-1] - edges[::-1], stop, dispersion(series[::-1], stop))
+        days_to_end = _complete_days(by_day, edges, series, months.stop)
+        days_from_start = _complete_days(
+            by_day[::-1], edges[-1] - edges[::-1], series[::-1], len(series) - months.start
+        )
         return int(self.edges[-1] - days_from_start), int(self.edges[0] + days_to_end - 1)
 
     def usual_silence(self, end: int) -> int:
@@ -117,7 +118,8 @@ class _Calendar:
         everything = everything[months]
         for feed in sorted(self.activity.visits, key=lambda name: (name != ALL, name)):
             series = everything if feed == ALL else replace(self.series(feed)[months], exposure=everything.visits)
-            if not _is_substantial(series.visits, everything.visits):
+            best = series.visits.argmax()
+            if series.visits[best] <= _SMALLEST_FEED * everything.visits[best]:
                 continue
             for drop in find_drops(series, _HALVED):
                 found = {"feed": feed, "day": _date(edges[drop.first]), "level": round(drop.level, 2)}
@@ -169,31 +171,27 @@ def _without_strays(visits: np.ndarray) -> tuple[int, int]:
     return int(present[first]), int(present[last]) + 1
 
 
-def _complete_days(by_day: np.ndarray, edges: np.ndarray, months: int, spread: float) -> int:
+def _complete_days(by_day: np.ndarray, edges: np.ndarray, series: Series, months: int) -> int:
     """How many days are complete, given that this many months are, more or less: an extract may stop on any day."""
     opening, closing = edges[months - 1], edges[months]
     if opening < 7 * _WEEKS:
         return closing
     observed = by_day[opening : edges[min(months + 1, len(edges) - 1)]]
     by_weekday = by_day[opening - 7 * _WEEKS : opening].reshape(_WEEKS, 7).mean(axis=0)
-    expected = np.resize(by_weekday, len(observed))
+    expected = np.resize(by_weekday, len(observed)) * series.allowance[months - 1]
     # Full days push this sum up and empty ones pull it down, so it peaks where the extract stops.
     stop = opening + int(np.append(0, np.cumsum(observed - _HALVED * expected)).argmax())
     between = slice(min(stop, closing) - opening, max(stop, closing) - opening)
     found, due = observed[between].sum(), expected[between].sum()
     if stop >= closing:
-        return stop if found >= _THIN * due else closing
+        stops_within_month = stop < opening + len(observed) - _LONG_WEEKEND
+        return stop if stops_within_month and found >= _THIN * due else closing
     year_before = by_day[max(opening - _YEAR_DAYS, 0) : opening]
     quietest = sliding_window_view(year_before, closing - stop).sum(axis=1).min()
     is_holiday = closing - stop <= _LONG_WEEKEND or found >= _HALVED * quietest
-    return closing if is_holiday or shortfall(found, due, min(spread, 2)) < STANDARD_ERRORS else stop
-
-
-def _is_substantial(visits: np.ndarray, all_visits: np.ndarray) -> bool:
-    year = np.ones(YEAR)
-    in_a_year = np.convolve(visits, year)
-    best = in_a_year.argmax()
-    return bool(in_a_year[best] >= _SMALLEST_FEED * np.convolve(all_visits, year)[best] > 0)
+    return (
+        closing if is_holiday or shortfall(found, due, min(dispersion(series, months), 2)) < STANDARD_ERRORS else stop
+    )
 
 
 def _cover_follows_visits(activity: Activity) -> bool:

@@ -55,12 +55,13 @@ def find_drops(series: Series, threshold: float, least_history: int = 3) -> Iter
         observed = series.visits[first:]
         # A month of which nothing is expected neither ends a drop nor starts one.
         share = np.divide(observed, expected, out=np.zeros(len(expected)), where=expected > 0)
-        normal = np.flatnonzero(share >= threshold)
+        normal = np.flatnonzero(share * series.allowance[first:] >= threshold)
         length = int(normal[0]) if len(normal) else len(share)
         onset = min(length, _ONSET_MONTHS)
         spread = dispersion(series, first)
         if not (
-            shortfall(observed[:onset].sum(), expected[:onset].sum(), spread) > STANDARD_ERRORS
+            share[0] < threshold
+            and shortfall(observed[:onset].sum(), expected[:onset].sum(), spread) > STANDARD_ERRORS
             and shortfall(observed[0], expected[0], spread) > _ONSET_ERRORS
         ):
             continue
@@ -96,9 +97,13 @@ def dispersion(series: Series, month: int) -> float:
     clustering = 2 * year.visits.sum() / year.people.sum() - 1
     if len(year) < 2:
         return clustering
-    steps = np.abs(np.diff(year.visits / year.days)) * year.days.mean()
+    rate = series.visits / series.days
+    step = np.median(np.abs(np.diff(rate[month - len(year) : month])))
+    if month >= 2 * YEAR:
+        without_season = rate[month - YEAR : month] - rate[month - 2 * YEAR : month - YEAR]
+        step = min(step, np.median(np.abs(np.diff(without_season))) / np.sqrt(2))
     # The median step between two normal counts is 0.95 of the standard deviation of each.
-    return max(clustering, (np.median(steps) / 0.95) ** 2 / year.visits.mean())
+    return max(clustering, (step * year.days.mean() / 0.95) ** 2 / year.visits.mean())
 
 
 def _usual_rates(rate: np.ndarray) -> np.ndarray:

@@ -152,4 +152,4 @@ def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> 
 def _task(config: Config, benchmark: Path | None) -> str:
     if benchmark:
         return TASKS.get(benchmark.resolve().name, benchmark.resolve().name)
-    return Path(config.cohort.labels or config.cohort.task).stem
+    return config.cohort.name

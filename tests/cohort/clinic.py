@@ -23,7 +23,8 @@ def person(*events, born="1950-06-15", sex="F", since="2005-03-01"):
 
 
 def design(name="population", **settings):
-    return CohortConfig(design=name, **{**recipes.read("design", name), **settings})
+    """Most people here have a single visit, so it may be five years old unless a test says otherwise."""
+    return CohortConfig(design=name, **{"seen_within_months": 60, **recipes.read("design", name), **settings})
 
 
 class Clinic:
@@ -69,4 +70,4 @@ class Clinic:
         return {name: row["boolean_value"] for (name, day), row in self.rows(**settings).items() if day == t}
 
     def eligible(self, as_of, config=None, **data):
-        return eligible(self.events, replace(self.data, **data), config or CohortConfig(), as_of)
+        return eligible(self.events, replace(self.data, **data), config or design(), as_of)

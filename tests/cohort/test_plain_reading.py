@@ -45,11 +45,12 @@ def expected_row(life, t, gap_months, horizon_months, history_months, min_histor
     death, window_end = life["death"] or date.max, shifted(t, gap_months + horizon_months)
     covered_to = [stop or date.max for start, stop in life["cover"] if start <= t <= (stop or date.max)]
     visits = sum(shifted(t, -history_months) < day <= t for day in days)
+    first_record = min((day for day in days if day >= life["cover"][0][0]), default=date.max)
     if not (
         window_end <= END
         and shifted(life["born"], 18 * 12) <= t < death
         and covered_to
-        and min(days) <= shifted(t, -min_history_months)
+        and first_record <= shifted(t, -min_history_months)
         and visits
         and lung > shifted(t, gap_months)
         and (prior_cancer or breast > t)
@@ -60,7 +61,8 @@ def expected_row(life, t, gap_months, horizon_months, history_months, min_histor
         "boolean_value": case,
         "last_day": t,
         "visits": visits,
-        "history_days": (t - min(days)).days,
+        "history_days": (t - first_record).days,
+        "days_since_visit": (t - max(day for day in days if day <= t)).days,
         "prior_cancer": breast <= t,
         "censored": not case and min(death, *covered_to) < window_end,
         "days_to_diagnosis": (lung - t).days if case else None,
@@ -83,7 +85,12 @@ def expected_row(life, t, gap_months, horizon_months, history_months, min_histor
 def test_the_population_follows_the_rules(tmp_path_factory, seed, rules):
     rng = random.Random(seed)
     lives = {str(number): invent(rng) for number in range(300)}
-    clinic = Clinic(tmp_path_factory.mktemp("clinic"), {name: events_of(life) for name, life in lives.items()})
+    clinic = Clinic(
+        tmp_path_factory.mktemp("clinic"),
+        {name: events_of(life) for name, life in lives.items()},
+        start="2000-01-01",
+        inferred_cover=False,
+    )
     expected = {
         (name, f"{year}-12-31"): row
         for name, life in lives.items()

@@ -70,7 +70,8 @@ def test_death_and_loss_of_cover_are_censored_negatives(tmp_path):
         tmp_path,
         {
             "covered to the end": person(joins, f"2010-12-31 {LEAVES}"),
-            "joins on t": person(f"{T} {JOINS}"),
+            "joins again on t": person(joins, f"2006-12-31 {LEAVES}", f"{T} {JOINS}"),
+            "seen only before joining": person(f"2008-06-01 {JOINS}", "2008-07-01"),
             "leaves on t": person(joins, f"{T} {LEAVES}"),
             "dies in gap": person(joins, f"2009-02-01 {DEATH}"),
             "dies of it": person(joins, f"2010-02-01 {LUNG}", f"2010-03-01 {DEATH}"),
@@ -80,7 +81,7 @@ def test_death_and_loss_of_cover_are_censored_negatives(tmp_path):
     )
     assert {name: (row["boolean_value"], row["censored"]) for (name, t), row in clinic.rows().items() if t == T} == {
         "covered to the end": (False, False),
-        "joins on t": (False, False),
+        "joins again on t": (False, False),
         "leaves on t": (False, True),
         "dies in gap": (False, True),
         "dies of it": (True, False),
@@ -161,3 +162,12 @@ def test_a_split_without_cases_is_refused_with_counts(tmp_path):
         clinic.cohort(min_history_months=90).require_cases()
     with pytest.raises(UserError, match="no row is left at the step 'A 31 December"):
         clinic.cohort(gap_months=120).require_cases()
+
+
+@pytest.mark.parametrize(("cover", "last_day_too_early"), [([], "2006-12-31"), ([f"2000-01-01 {JOINS}"], "2003-12-31")])
+def test_eligible_people_were_seen_within_five_years_with_cover_and_two_without(tmp_path, cover, last_day_too_early):
+    next_day = f"{int(last_day_too_early[:4]) + 1}-01-01"
+    patients = {"gone": person(*cover, since=last_day_too_early), "here": person(*cover, since=next_day)}
+    clinic = Clinic(tmp_path, patients)
+    assert set(clinic.labels(seen_within_months=None)) == {"here"}
+    assert clinic.rows(seen_within_months=None)["here", T]["days_since_visit"] in (730, 1826)

@@ -7,7 +7,7 @@ import pytest
 from catchfm.cohort.build import resolved
 from catchfm.cohort.config import CohortConfig
 from catchfm.errors import UserError
-from tests.cohort.clinic import BREAST, DEATH, LUNG, Clinic, design, person
+from tests.cohort.clinic import BREAST, DEATH, JOINS, LEAVES, LUNG, Clinic, design, person
 
 DAY = date(2010, 6, 30)
 
@@ -61,9 +61,10 @@ def test_a_saved_config_has_the_population_rules_and_needs_no_recipe(clinic, tmp
 
 
 def test_a_day_that_makes_no_sense_is_refused(clinic):
-    for day in (date(1999, 1, 1), date(2030, 1, 1)):
-        with pytest.raises(UserError, match="a day from 2005-03-01 to 2010-12-31"):
-            clinic.eligible(day)
+    with pytest.raises(UserError, match="a day from 2005-03-01 to 2010-12-31"):
+        clinic.eligible(date(1999, 1, 1))
+    with pytest.raises(UserError, match="complete only up to 2010-12-31"):
+        clinic.eligible(date(2030, 1, 1))
     with pytest.raises(UserError, match=r"after data\.end"):
         clinic.eligible(DAY, end="2009-12-31")
     assert clinic.eligible(date(2011, 1, 15))[0]["source_id"].to_pylist() == ["well", "new"]
@@ -75,3 +76,31 @@ def test_shifted_dates_are_scored_at_the_last_visit(tmp_path):
     assert set(clinic.named(clinic.eligible("last")[0])) == {("a", "2110-04-04"), ("b", "2180-08-08")}
     with pytest.raises(UserError, match="--as-of last"):
         clinic.eligible(date(2110, 12, 31))
+
+
+def test_at_the_last_visit_only_those_who_are_still_here_are_scored(tmp_path):
+    patients = {
+        "here": person("2010-03-01"),
+        "died later": person("2010-03-01", f"2010-09-01 {DEATH}"),
+        "died after the end": person("2010-03-01", f"2011-02-01 {DEATH}"),
+        "long unseen": person("2008-12-31"),
+    }
+    rows, reasons = Clinic(tmp_path, patients).eligible("last", CohortConfig())
+    assert (rows["source_id"].to_pylist(), rows["last_day"].to_pylist()) == (["here"], [date(2010, 3, 1)])
+    assert reasons == {"died": 2, "no visit in the last 24 months": 1}
+
+
+def test_periods_that_only_span_the_records_are_not_cover(tmp_path):
+    patients = {
+        f"seen in month {month}": person(f"2005-03-01 {JOINS}", f"2010-{month:02}-10", f"2010-{month:02}-10 {LEAVES}")
+        for month in range(1, 13)
+    }
+    clinic = Clinic(tmp_path, patients)
+    assert len(clinic.eligible(date(2010, 12, 31))[0]) == 12
+    assert clinic.eligible(date(2010, 12, 31), inferred_cover=False)[1] == {"not covered": 12}
+
+
+def test_labels_from_a_file_bring_only_the_outcome_that_is_named(clinic):
+    unnamed, named = (design(labels="labels.parquet", task=task) for task in (None, "lung"))
+    listed = [set(clinic.eligible(DAY, config)[0]["source_id"].to_pylist()) for config in (unnamed, named)]
+    assert listed[0] - listed[1] == {"diagnosed", "survivor"}
