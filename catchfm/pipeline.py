@@ -32,7 +32,7 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
             data.cohort.require_cases()
         folder.begin(config, data.digest, data.cohort)
         if folder.metrics_file.exists():
-            assert SavedModel(folder.model).card
+            SavedModel(folder.model).verify()
             return folder.metrics()
         if not held_out and has_scores(folder.path):
             return {}

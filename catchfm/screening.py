@@ -79,7 +79,7 @@ class Screener:
     def load(cls, path: Path) -> Self:
         """From a run folder, or from its `model` folder alone."""
         model = SavedModel(RunFolder(path).final_model)
-        assert model.card
+        model.verify()
         try:
             rules = json.loads((model.path / _RULES).read_bytes())
             cohort = typed(CohortConfig, rules["cohort"], "cohort")
@@ -180,7 +180,7 @@ def inherited_data(run: Path, given: dict[str, Any]) -> dict[str, Any]:
         return {key: own[key] for key in own.keys() & {"cache"}}
     if not own:
         raise UserError("Name the records, with data.source and data.path.")
-    return own | {"end": None} if "data.path" in named else own
+    return own | {"end": None, "accept": []} if "data.path" in named else own
 
 
 def _with_reasons(table: pa.Table, model: Plugin, flagged: Samples, count: int) -> pa.Table:

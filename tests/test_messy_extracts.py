@@ -1,5 +1,6 @@
 """One population as a table, spoilt in the ways that real extracts are: the list is the clean one's, or a refusal."""
 
+import os
 from datetime import date, datetime
 
 import numpy as np
@@ -7,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv
 
-import catchfm
 from catchfm import UserError
 from catchfm.config import load_config
 from catchfm.preparation import prepare
@@ -36,8 +37,8 @@ class Population:
     def score(self, events, folder, as_of=LAST_DAY, **data):
         return self.run.score(as_of, self.settings(events, folder, **data))
 
-    def cohort(self, events, folder, **data):
-        config = load_config("lightgbm", self.settings(events, folder, **data))
+    def cohort(self, events, folder, cohort=None, **data):
+        config = load_config(None, self.settings(events, folder, **data) | {"cohort": cohort or {}}, with_model=False)
         return pq.read_table(prepare(config, page=folder / "data.html").cohort.rows_file)
 
 
@@ -156,5 +157,24 @@ def test_ten_people_get_their_own_risks(clean, tmp_path):
 
 
 def test_a_run_writes_the_page_on_its_extract(clean):
-    page = (catchfm.load(clean.run.path).path / "data.html").read_text()
+    page = (clean.run.path / "data.html").read_text()
     assert "The records are complete from 2008-01-01 to 2013-12-31." in page
+
+
+def test_leavers_with_no_record_of_leaving_are_not_kept_for_five_years(clean, tmp_path):
+    messy = add_mess(clean.events, MessConfig(leavers=0.1, cover=False))
+    rows, earlier = clean.cohort(messy, tmp_path), clean.cohort(messy, tmp_path, cohort={"seen_within_months": 60})
+    assert pc.max(rows["days_since_visit"]).as_py() <= 731 < pc.max(earlier["days_since_visit"]).as_py()
+
+
+def test_an_input_replaced_under_the_same_size_and_time_gives_the_new_list(clean, tmp_path):
+    first = clean.list["subject_id"][0].as_py()
+    file = tmp_path / "events.csv"
+    settings = {"data": {"source": "table", "path": file, "cache": tmp_path / "cache"}}
+    listed = []
+    for code in ("401.9", "162.9"):
+        csv.write_csv(clean.events, file)
+        file.write_text(f"{file.read_text()}{first},2013-06-01,ICD9CM/{code}\n")
+        os.utime(file, ns=(0, 0))
+        listed.append(first in clean.run.score(LAST_DAY, settings).table["subject_id"].to_pylist())
+    assert listed == [True, False]

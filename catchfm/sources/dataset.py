@@ -73,10 +73,7 @@ class Dataset:
                 f"{modalities['other']:,} of {len(codes):,} distinct codes have no known modality.{advice}"
             )
         if odd := sum(misshapen(self.codebook.codes[number]) for number in written.timed):
-            self.notes.append(
-                f"{odd:,} distinct ICD diagnoses do not have the shape of their revision, so they may miss an outcome: "
-                "where ICD-9 and ICD-10 are mixed, name the system ICD."
-            )
+            self.notes.append(f"{odd:,} distinct ICD diagnoses have the shape of neither revision.")
         activity = written.activity
         shifted_dates = _lies_in_next_century(activity) if self.shifted_dates is None else self.shifted_dates
         info: dict[str, Any] = {

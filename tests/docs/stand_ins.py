@@ -23,7 +23,7 @@ _RECORDS = """
 """
 _TABLES = {
     "claims.csv": "FROM records",
-    "members.csv": "FROM records",
+    "members.csv": "SELECT subject_id, time::DATE + 4018 AS time, code FROM read_parquet($files)",
     "export.csv": """SELECT 'M' || subject_id AS MRN, strftime(time, '%m/%d/%Y %H:%M') AS "Service Date",
         code AS "Dx Code", strftime(birth_date, '%m/%d/%Y') AS DOB, sex AS Gender FROM records""",
     "data/site_b/person.csv": """SELECT DISTINCT -subject_id AS person_id, year(birth_date) AS year_of_birth,

@@ -49,3 +49,20 @@ def test_a_released_checkpoint_resumes_to_the_released_result(tmp_path):
     assert run.metrics["resumed_from_step"] == 6 + 4
     losses = SavedModel(run.path / "model").card["training"]["curves"]["tuning_loss"]
     np.testing.assert_allclose(losses, json.loads((FORMAT_1 / "stopped.json").read_text()), rtol=1e-4)
+
+
+def test_a_released_run_keeps_its_rows_where_the_defaults_have_changed(tmp_path):
+    """Without cover, that release kept people for five years after their last visit, and it counted repeats."""
+    mess = {"cover": False, "repeats": 0.5, "leavers": 0.2}
+    data = {"patients": 600, "simulator": SIMULATOR | {"years": 7, "mess": mess}, "cache": tmp_path / "cache"}
+    today = {"data": data, "evaluation.resamples": 0, "out": tmp_path / "run"}
+    then = catchfm.run("demographics", today | {"data.distinct": False, "cohort.seen_within_months": 60})
+    recorded = RunFolder(then.path).settings()
+    for section, key in (("data", "distinct"), ("cohort", "seen_within_months"), ("cohort", "history_from")):
+        del recorded[section][key]
+    RunFolder(then.path).config_file.write_text(yaml.safe_dump(recorded))
+    assert catchfm.run("demographics", today).metrics == then.metrics
+    assert (
+        catchfm.run("demographics", today, out=tmp_path / "new").metrics["counts"]["rows"]
+        < then.metrics["counts"]["rows"]
+    )
