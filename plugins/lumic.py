@@ -69,6 +69,7 @@ class Lumic(GradientPlugin):
     }
     scoring_batch_size = 256
     best_on = "one_gpu"
+    code_input = "counts"
 
     def select_features(self, train: Samples) -> dict[str, Any]:
         (ratio,) = code_ratios(train, len(self.vocabulary), [self.config.months * DAYS_A_MONTH])
@@ -80,8 +81,6 @@ class Lumic(GradientPlugin):
                 padded = best + [NO_CODE] * self.config.codes
                 channels.append(padded[: self.config.codes])
         return {"channels": channels}
-
-    code_input = "counts"
 
     def view(self) -> GridView:
         return GridView(self.features["channels"], self.config.months)

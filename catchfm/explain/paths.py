@@ -137,7 +137,8 @@ def paths_of(model: GradientPlugin) -> ArrayPaths | EmbeddingPaths | None:
     if model.code_input == "counts":
         return ArrayPaths(model)
     if model.code_input == "embeddings":
-        return EmbeddingPaths(model, _typical_histories(model.vocabulary))
+        paths = EmbeddingPaths(model, _typical_histories(model.vocabulary))
+        return paths if paths.blanks else None  # with demographics_only, no code is looked up
     if model.code_input is None:
         return _paths_by_trial(model)
     return None

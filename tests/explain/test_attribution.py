@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -207,3 +208,10 @@ def test_the_default_head_is_the_log_odds_layer_even_past_a_narrower_one():
     plain = nn.Sequential(nn.Linear(8, 4), nn.Linear(4, 1))
     assert model.head(plain) is plain[1]
     assert model.head(nn.Embedding(3, 1)) is None
+
+
+def test_a_decoder_that_reads_no_codes_has_no_gradient_path(fitted):
+    trained, _ = fitted("fm")
+    model = type(trained)(replace(trained.config, demographics_only=True), trained.vocabulary)
+    model.network = trained.network
+    assert Explainer(model).methods == ["shapley_sampling"]
