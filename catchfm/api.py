@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from catchfm.config import Overrides
-    from catchfm.ranking import Ranking
+    from catchfm.scoring.ranking import Ranking
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         """What metrics.json holds."""
-        from catchfm.run_folder import RunFolder
+        from catchfm.runs.folder import RunFolder
 
         try:
             return RunFolder(self.path).metrics()
@@ -45,18 +45,20 @@ class Run:
         reasons: int = 0,
     ) -> "Ranking":
         """Rank everyone who is eligible on that day, by default the last complete one, as `catchfm score` does."""
-        from catchfm.screening import Flagging, Screener, parse_as_of, scoring_config
+        from catchfm.runs.config import parse_as_of, scoring_config
+        from catchfm.runs.screener import Screener
+        from catchfm.scoring.rank import Flagging, rank
 
         text = f"{as_of:%Y-%m-%d}" if isinstance(as_of, date) else as_of
         day = None if text is None else parse_as_of(text)
         flagging = Flagging(threshold, top, reasons)
-        return Screener.load(self.path).rank(scoring_config(self.path, settings, day), day, flagging)
+        return rank(Screener.load(self.path), scoring_config(self.path, settings, day), day, flagging)
 
     def evaluate(
         self, settings: "Overrides" = (), *, out: str | Path, recalibrate: bool = False, new_patients: bool = False
     ) -> "Run":
         """Test the model on other records or another cohort, as `catchfm evaluate` does."""
-        from catchfm.validation import evaluate
+        from catchfm.runs.evaluate import evaluate
 
         folder = Path(out).expanduser()
         evaluate(self.path, settings, folder, recalibrate=recalibrate, new_patients=new_patients)
@@ -86,7 +88,7 @@ def compare(runs: Iterable[str | PathLike[str]], *, out: str | Path) -> "pa.Tabl
     """Put runs side by side, as `catchfm compare` does, and return what compare.csv holds."""
     from pyarrow import csv
 
-    from catchfm.evaluation.compare import compare
+    from catchfm.report.compare import compare
 
     folder = Path(out).expanduser()
     compare([Path(run).expanduser() for run in runs], folder)

@@ -81,13 +81,13 @@ def run(
 
     settings = load_config(config, with_out(overrides, out))
     if dry_run:
-        from catchfm.planning import print_plan
+        from catchfm.runs.plan import print_plan
 
         return print_plan(settings)
 
     from catchfm import pipeline
-    from catchfm.evaluation.summary import print_summary
-    from catchfm.progress import FIRST_RANK
+    from catchfm.base.ranks import FIRST_RANK
+    from catchfm.report.summary import print_summary
 
     gc.freeze()  # each phase starts with a collection, which then need not walk all that was imported
     metrics = pipeline.run(settings)
@@ -120,9 +120,9 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFold
     It builds the cohort and the shards, which later runs find in data.cache, and writes out/data.html and
     out/cohort.parquet.
     """
-    from catchfm import preparation
     from catchfm.config import load_config
-    from catchfm.run_folder import RunFolder
+    from catchfm.runs import prepare as preparation
+    from catchfm.runs.folder import RunFolder
 
     settings = load_config(config, with_out(overrides, out), with_model=False)
     folder = RunFolder(Path(settings.out).expanduser())
@@ -154,8 +154,8 @@ def score(
 
     They need no label. With no data.source or data.path, they come from the run's own records.
     """
-    from catchfm.progress import FIRST_RANK
-    from catchfm.ranking import require_replaceable
+    from catchfm.base.ranks import FIRST_RANK
+    from catchfm.scoring.ranking import require_replaceable
 
     require_replaceable(out.expanduser())
     ranking = api.load(run).score(as_of, overrides or (), threshold=threshold, top=top, reasons=reasons)
@@ -180,8 +180,8 @@ def evaluate(
 
     The people whom it was fitted on are left out.
     """
-    from catchfm.evaluation.summary import print_summary
-    from catchfm.progress import FIRST_RANK
+    from catchfm.base.ranks import FIRST_RANK
+    from catchfm.report.summary import print_summary
 
     result = api.load(run).evaluate(overrides or (), out=out, recalibrate=recalibrate, new_patients=new_patients)
     if FIRST_RANK:
@@ -203,7 +203,7 @@ def compare(
 @app.command("list")
 def list_names() -> None:
     """Name the configs, sources, tasks and the like."""
-    from catchfm.recipes import shipped
+    from catchfm.base.recipes import shipped
     from catchfm.training.registry import plugin_modules
 
     names: dict[str, Any] = {"models": plugin_modules(), "sources": shipped("source"), "tasks": shipped("task")}
@@ -254,7 +254,7 @@ def _status_of(application: typer.Typer) -> int:
     except SystemExit as end:
         return int(end.code or 0)
     except Exception as error:
-        from catchfm.progress import FIRST_RANK
+        from catchfm.base.ranks import FIRST_RANK
 
         if not (is_full_disk(error) or isinstance(error, UserError | OSError)):
             raise

@@ -10,36 +10,19 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from catchfm import recipes, storage
+from catchfm.base import recipes, storage
+from catchfm.base.schema import Role, flat, key_fields, key_types, keys_with, merge, nested, setting, typed, within
 from catchfm.cohort.config import CohortConfig
 from catchfm.data.config import VocabularyConfig
 from catchfm.errors import UserError, require_at_least
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.settings import flat, key_types, merge, nested, typed, within
 from catchfm.sources.config import DataConfig
-from catchfm.training.config import MECHANICAL, PretrainConfig, TrainConfig
+from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.registry import plugin_class
 
 # KEY=VALUE arguments, or the same as a mapping, whose keys may be dotted or nested.
 Overrides = Sequence[str] | Mapping[str, Any]
-# Keys that change how a run is carried out, and not its result.
-HOW_ONLY = [
-    "trainer",
-    "data.cache",
-    "data.memory_gb",
-    *(f"{part}.{key}" for part in ("pretrain", "train") for key in MECHANICAL),
-]
-_PATHS = (
-    "out",
-    "data.path",
-    "data.cache",
-    "data.atc_table",
-    "cohort.labels",
-    "vocabulary.code_map",
-    "pretrain.start_from",
-)
 _EXTENSIONS = ("callbacks", "logger")  # keys of `trainer`
-_RECIPES: dict[str, recipes.Kind] = {"data.source": "source", "cohort.task": "task", "cohort.design": "design"}
 
 
 @dataclass
@@ -50,9 +33,9 @@ class Config:
     model: dict[str, Any] = field(default_factory=dict)  # `name`, and that plugin's own keys
     pretrain: PretrainConfig = field(default_factory=PretrainConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
-    trainer: dict[str, Any] = field(default_factory=dict)  # for Lightning's Trainer
+    trainer: dict[str, Any] = setting({}, Role.HOW_ONLY)  # for Lightning's Trainer
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
-    out: str = ""
+    out: str = setting("", Role.PATH | Role.BY_CONTENT)
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -71,11 +54,18 @@ class Config:
         return typed(plugin_class(self.model["name"]).Config, own, "model")
 
 
+HOW_ONLY = keys_with(Config, Role.HOW_ONLY)
+_RECIPES: dict[str, recipes.Kind] = {
+    key: item.metadata["recipe"] for key, (item, _) in key_fields(Config).items() if item.metadata.get("recipe")
+}
+
+
 def load_config(file: str | None = None, overrides: Overrides = (), *, with_model: bool = True) -> Config:
     """Without the model, its keys go unchecked and torch is not imported."""
     given = parse_overrides(overrides)
     values = overridden(read_config(file) if file else {}, given)
-    seed, design = values.get("seed", 0), _get(values, "cohort", "design") or CohortConfig.design
+    seed = values.get("seed", 0)
+    design = _get(values, "cohort", "design") or CohortConfig.design
     name = Path(file).stem if file else _get(values, "model", "name") or "run"
     telling = {key: value for key, value in flat(given).items() if not within(key, HOW_ONLY)}
     out = f"runs/{name}-{storage.digest(telling)[:6]}" if telling else f"runs/{name}"
@@ -111,8 +101,10 @@ def without_extensions(trainer: dict[str, Any]) -> dict[str, Any]:
 def portable(config: Config) -> dict[str, Any]:
     """The same, with paths that name the same files from any working folder."""
     values = recorded(config)
+    paths = keys_with(Config, Role.PATH)
     for key, value in flat(values).items():
-        if value and (key in _PATHS or (key in _RECIPES and value not in recipes.shipped(_RECIPES[key]))):
+        is_own_recipe = key in _RECIPES and value not in recipes.shipped(_RECIPES[key])
+        if value and (key in paths or is_own_recipe):
             values = merge(values, nested(key, str(Path(value).expanduser().resolve())))
     return values
 

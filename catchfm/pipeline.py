@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from catchfm import storage
-from catchfm.assessment import assess, has_scores
+from catchfm.base.ranks import FIRST_RANK
 from catchfm.config import Config
-from catchfm.fitting import Fitting, check_model, earlier_vocabulary
-from catchfm.planning import require_enough_memory
-from catchfm.preparation import prepare
-from catchfm.progress import FIRST_RANK
-from catchfm.run_folder import RunFolder
+from catchfm.runs.fit import Fitting, check_model, earlier_vocabulary
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.plan import require_enough_memory
+from catchfm.runs.predict import has_scores, predict_splits
+from catchfm.runs.prepare import prepare_run
 from catchfm.training.saved import SavedModel
 
 
@@ -20,38 +19,35 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
     Without `held_out` it stops once `tuning` is scored, as a candidate in a search does.
     """
     folder = RunFolder(Path(config.out).expanduser())
-    if not folder.metrics_file.exists():
+    if not folder.is_finished:
         check_model(config)
         require_enough_memory(config)
     with folder.claimed():
-        folder.require_same_config(config)
-        config = folder.under_its_rules(config)
-        page = folder.data_page if FIRST_RANK and not folder.has_results else None
-        data = prepare(config, earlier_vocabulary(config), page)  # events, cohort, shards
-        if data.cohort:
-            data.cohort.require_cases()
-        folder.begin(config, data.digest, data.cohort)
-        if folder.metrics_file.exists():
+        # files -> events -> cohort -> shards
+        data = prepare_run(config, folder, earlier_vocabulary(config))
+        if folder.is_finished:
             SavedModel(folder.model).verify()
             return folder.metrics()
         if not held_out and has_scores(folder.path):
             return {}
 
-        fitting = Fitting(config, data, folder)
+        # shards -> view -> model
+        fitting = Fitting(data.config, data, folder)
         require_enough_memory(config, len(fitting.vocabulary))
-        summary = fitting.run()  # pretraining, training
+        summary = fitting.run()
         if not data.cohort:
-            if FIRST_RANK:
-                storage.write_json(folder.metrics_file, summary)
-            return summary
+            return folder.finish(summary)
 
+        # model -> predictions
         splits = ("tuning", "held_out") if held_out else ("tuning",)
-        scored = assess(fitting.fitted_model(), data, dict.fromkeys(splits, fitting.seen))  # predictions
+        predictions = predict_splits(fitting.fitted_model(), data, dict.fromkeys(splits, fitting.seen))
         if not FIRST_RANK:
             return summary
-        screener = scored.calibrated(SavedModel(folder.model), data.cohort.case_control)
+        screener = predictions.calibrated(SavedModel(folder.model), data.cohort.case_control)
         screener.save()
-        scored.write_scores(folder.path, screener.calibration)
+        predictions.write_scores(folder.path, screener.calibration)
+
+        # predictions -> report
         if not held_out:
             return {}
-        return scored.write_results(folder.path, screener.calibration, fitting.model_folders, summary)
+        return predictions.write_results(folder.path, screener.calibration, fitting.model_folders, summary)

@@ -8,7 +8,7 @@ import numpy as np
 
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.streams import View
-from catchfm.evaluation.floor import DemographicBaseline
+from catchfm.evaluation.baseline import DemographicBaseline
 from catchfm.training.plugin import FittedPlugin
 
 

@@ -20,10 +20,10 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from catchfm.base.ranks import FIRST_RANK
 from catchfm.data.views.text import TextView, phrases
 from catchfm.data.views.tokens import EOS, Tokens
 from catchfm.errors import UserError, require_at_least
-from catchfm.ranks import FIRST_RANK
 from catchfm.training.gradient import Decoder, count_weights
 from catchfm.training.layers import LogOdds
 from catchfm.training.steps import Phase

@@ -3,7 +3,7 @@ from dataclasses import asdict
 import pytest
 from omegaconf import OmegaConf
 
-from catchfm import recipes
+from catchfm.base import recipes
 from catchfm.config import load_config, portable
 from catchfm.errors import UserError
 

@@ -5,7 +5,7 @@ import pytest
 import catchfm
 from catchfm import UserError
 from catchfm.config import load_config
-from catchfm.evaluation.summary import print_summary
+from catchfm.report.summary import print_summary
 from tests.small_runs import SIMULATOR, patients, predicted, read, small_settings, trained
 
 OTHER_SITE = {"data.seed": 5, "data.simulator.incidence_scale": 1.5}

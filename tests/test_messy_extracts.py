@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from catchfm import UserError
 from catchfm.config import load_config
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from catchfm.sources.convert import load_events
 from catchfm.sources.simulator.config import MessConfig
 from catchfm.sources.simulator.mess import add_mess

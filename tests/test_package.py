@@ -12,7 +12,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 OUTER = "configs", "data_recipes", "plugins", "tools"
 # Each may import only those before it.
-STAGES = "sources", "cohort", "data", "metrics", "evaluation", "training"
+LAYERS = (
+    *("errors", "base", "sources", "cohort", "data", "metrics", "training", "evaluation", "report", "config", "runs"),
+    *("pipeline", "explain", "scoring", "transfer", "studies", "testing", "plugins", "api", "cli", "tools", "__main__"),
+)
 
 
 def sources(folder):
@@ -51,10 +54,13 @@ def test_the_wheel_holds_every_source_file_under_one_name(tmp_path):
 
 
 def test_imports_run_one_way_and_the_core_names_no_plugin():
-    shared = {"__version__", "database", "errors", "progress", "ranks", "recipes", "settings", "storage"}
-    for position, stage in enumerate(STAGES):
-        for file in (ROOT / "catchfm" / stage).rglob("*.py"):
-            assert imports(file) <= {*shared, *STAGES[: position + 1]}, file
+    for module, file in modules().items():
+        if module in ("catchfm", "catchfm.configs", "catchfm.data_recipes"):
+            continue
+        own = LAYERS.index(module.split(".")[1])
+        also = {"__version__", "tools"} if module == "catchfm.cli" else {"__version__"}  # it finds its commands there
+        assert imports(file) <= {*LAYERS[: own + 1], *also}, module
+    assert {file.stem for file in (ROOT / "catchfm").glob("[!_]*.py")} == {"api", "cli", "config", "errors", "pipeline"}
     assert [file for file in (ROOT / "catchfm").rglob("*.py") if "plugins" in imports(file)] == []
 
 

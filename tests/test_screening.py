@@ -8,8 +8,9 @@ import pytest
 
 import catchfm
 from catchfm import UserError
-from catchfm.drift import Profile
-from catchfm.screening import Flagging, Screener
+from catchfm.evaluation.drift import Profile
+from catchfm.runs.screener import Screener
+from catchfm.scoring.rank import Flagging
 from tests.small_runs import read, trained
 
 

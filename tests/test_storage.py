@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from catchfm import storage
+from catchfm.base import storage
 
 
 def filling(builds):
@@ -33,7 +33,7 @@ def test_concurrent_callers_share_one_private_build(tmp_path):
 
 
 def test_a_killed_or_truncated_build_is_never_reused(tmp_path):
-    killed = "import os, sys, pathlib; from catchfm.storage import cached; "
+    killed = "import os, sys, pathlib; from catchfm.base.storage import cached; "
     killed += (
         "cached(pathlib.Path(sys.argv[1]), 'stage', 1, lambda to: ((to / 'half').touch(), os.kill(os.getpid(), 9)))"
     )
@@ -105,7 +105,7 @@ def test_work_is_swept_only_when_its_owner_is_dead_or_it_is_very_old(tmp_path, n
     def killed_on(host):
         script = f"""
 import os, pathlib, platform, sys
-from catchfm import storage
+from catchfm.base import storage
 platform.node = lambda: {host!r}
 with storage.temporary(pathlib.Path(sys.argv[1])) as folder:
     (folder / "part").touch()

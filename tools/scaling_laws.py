@@ -30,10 +30,11 @@ def command(
     corpus_tokens: Annotated[float | None, Option(metavar="N", min=1, help="The tokens there are for it.")] = None,
 ) -> None:
     """Find how the best size and tokens grow with compute."""
-    from catchfm import pipeline, storage
-    from catchfm.progress import console
-    from catchfm.ranks import FIRST_RANK
-    from catchfm.scaling import results, sweep
+    from catchfm import pipeline
+    from catchfm.base import storage
+    from catchfm.base.progress import console
+    from catchfm.base.ranks import FIRST_RANK
+    from catchfm.studies.scaling import results, sweep
 
     out = out.expanduser()
     sizes = sweep.measure_sizes(config, size or sweep.shipped_sizes(config), overrides or ())

@@ -27,8 +27,8 @@ def command(
 
     It writes one table of all the runs. The same command resumes it.
     """
+    from catchfm.base.schema import flat
     from catchfm.config import parse_overrides
-    from catchfm.settings import flat
     from catchfm.studies.study import run_study
 
     overrides = list(arguments or ())

@@ -9,16 +9,16 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm import recipes
+from catchfm.base import recipes
+from catchfm.base.storage import cached, code_digest, content_digest
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
-from catchfm.cohort.outcome import resolved, with_outcome
+from catchfm.cohort.outcome import population_config, with_outcome
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
-from catchfm.storage import cached, code_digest, content_digest
 
-__all__ = ["eligible", "id_hashes", "load_cohort", "load_splits", "resolved"]
+__all__ = ["eligible", "id_hashes", "load_cohort", "load_splits", "population_config"]
 
 
 def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohort:
@@ -41,12 +41,12 @@ def load_splits(events: Events, data: DataConfig, config: CohortConfig) -> tuple
         return load_cohort(events, data, config).splits(), config.pretrain_split
 
     def build(folder: Path) -> None:
+        from catchfm.cohort.database import open_database
         from catchfm.cohort.splits import assign_splits, write_splits
-        from catchfm.cohort.study import open_study
 
-        with open_study(events, data, config, folder) as study:
-            assign_splits(study)
-            write_splits(study, folder)
+        with open_database(events, data, config, folder) as db:
+            assign_splits(db)
+            write_splits(db, folder)
 
     path = _cached(events, data, "splits", [config.split_fractions, config.pretrain_fraction], build)
     return pq.ParquetFile(path / "splits.parquet").read(), config.pretrain_split
@@ -63,7 +63,7 @@ def eligible(
     """A row for everyone who can be scored, and how many others fail each rule first."""
     from catchfm.cohort.scoring import eligible_rows
 
-    return eligible_rows(events, data, resolved(config), as_of)
+    return eligible_rows(events, data, population_config(config), as_of)
 
 
 def _cohort_key(data: DataConfig, config: CohortConfig) -> object:

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from catchfm import recipes
-from catchfm.cohort.study import Study
+from catchfm.base import recipes
+from catchfm.cohort.database import CohortDatabase
 from catchfm.cohort.tasks import read_task
 from catchfm.cohort.unknown_systems import guess_codes, refuse_outcomes
 from catchfm.errors import UserError
@@ -62,7 +62,7 @@ _KINDS = f"""
         WHERE if(prefix, left(replace(value, '.', ''), length(low)) BETWEEN low AND high, low IN (value, '*'))
           AND (own OR NOT exact)
     ), members AS (
-        -- An ICD code is judged by its own spelling, if the set has codes of that system; any other by its parents too.
+        -- An ICD code is assessed by its own spelling, if the set has codes of that system; any other by its parents too.
         SELECT code, kind, bool_or(past) AS past
         FROM hits JOIN (SELECT code, system FROM spelt WHERE own) USING (code) GROUP BY code, kind, system
         HAVING coalesce(
@@ -83,19 +83,19 @@ _KINDS = f"""
 """
 
 
-def classify_codes(study: Study) -> None:
+def classify_codes(db: CohortDatabase) -> None:
     """Create `kinds`: each code that matters, with its `Kind`."""
-    task = study.config.outcome or {}
+    task = db.config.outcome or {}
     patterns = _rule_patterns(task)
-    study.connection.register("codes", study.events.codes)
-    study.connection.register("patterns", pa.Table.from_pylist(patterns))
-    _create_kinds(study, "kinds", "codes")
-    if task and not study.config.labels:
-        _require_known_systems(study, task, {pattern["system"] for pattern in patterns})
+    db.connection.register("codes", db.events.codes)
+    db.connection.register("patterns", pa.Table.from_pylist(patterns))
+    _create_kinds(db, "kinds", "codes")
+    if task and not db.config.labels:
+        _require_known_systems(db, task, {pattern["system"] for pattern in patterns})
 
 
-def _create_kinds(study: Study, table: str, codes: str) -> None:
-    study.create(
+def _create_kinds(db: CohortDatabase, table: str, codes: str) -> None:
+    db.create(
         table,
         _KINDS.format(codes=codes),
         prefixes=f"^({'|'.join([events.REGISTRY, *QUALIFIERS])})*",
@@ -106,17 +106,17 @@ def _create_kinds(study: Study, table: str, codes: str) -> None:
     )
 
 
-def _require_known_systems(study: Study, task: dict[str, Any], listed_systems: set[str]) -> None:
+def _require_known_systems(db: CohortDatabase, task: dict[str, Any], listed_systems: set[str]) -> None:
     """Refuse if codes of an unknown system would make a case, or an earlier cancer, were they read as they look."""
-    guesses = guess_codes(study.events.codes, listed_systems)
+    guesses = guess_codes(db.events.codes, listed_systems)
     if not len(guesses):
         return
-    study.connection.register("guesses", guesses)
-    _create_kinds(study, "guessed_kinds", "guesses")
+    db.connection.register("guesses", guesses)
+    _create_kinds(db, "guessed_kinds", "guesses")
     deciding = Kind.TARGET | Kind.HISTORY
     if task["cancer"]:
         deciding |= Kind.MALIGNANCY
-    found = study.table(f"SELECT system FROM guesses JOIN guessed_kinds USING (code) WHERE kind & {deciding} > 0")
+    found = db.table(f"SELECT system FROM guesses JOIN guessed_kinds USING (code) WHERE kind & {deciding} > 0")
     refuse_outcomes(found["system"].to_pylist())
 
 

@@ -1,10 +1,11 @@
 """The `cohort` section of a config. A design recipe holds other defaults for the same keys."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from math import isclose
 from pathlib import Path
 from typing import Any
 
+from catchfm.base.schema import Role, setting
 from catchfm.errors import UserError, require_one_of
 
 SPLITS = ("train", "tuning", "held_out")
@@ -33,41 +34,40 @@ _RANGES = {
 class CohortConfig:
     """docs/cohorts.md describes each key."""
 
-    task: str | None = None  # lung, unless the labels come from a file
-    design: str = "population"
-    labels: str | None = None
+    task: str | None = setting(None, recipe="task")  # lung, unless the labels come from a file
+    design: str = setting("population", Role.DESIGN_ONLY, recipe="design")
+    labels: str | None = setting(None, Role.PATH | Role.BY_CONTENT)
     gap_months: int = 12
     horizon_months: int = 12
-    history_months: int = 60
+    history_months: int = setting(60, Role.KEPT_IN_TESTS)
     min_history_months: int = 12
-    min_age: int = 18
-    prior_cancer: bool = False
+    min_age: int = setting(18, Role.DESIGN_ONLY)
+    prior_cancer: bool = setting(False, Role.DESIGN_ONLY)
     confirm: str = "none"
-    split_fractions: list[float] = field(default_factory=lambda: [0.6, 0.2, 0.2])
-    pretrain_fraction: float = 0.0
-    folds: int | None = None
-    fold: int | None = None
-    sampling: str = "yearly"
+    split_fractions: list[float] = setting([0.6, 0.2, 0.2], Role.KEPT_IN_TESTS)
+    pretrain_fraction: float = setting(0.0, Role.KEPT_IN_TESTS)
+    folds: int | None = setting(None, Role.DESIGN_ONLY)
+    fold: int | None = setting(None, Role.DESIGN_ONLY)
+    sampling: str = setting("yearly", Role.DESIGN_ONLY)
     seen_within_months: int | None = None  # 60 where cover is recorded, and 24 where it is not
     history_from: str = "cover"  # `record` also counts the records from before a person's cover began
 
-    # For a case-control design's own rows, never for its population.
-    case_control_gap_months: int | None = None
-    case_control_min_history_months: int | None = None
-    enrolment_months: int = 0
-    visit_each_year: bool = False
-    controls_never: str = "none"
+    case_control_gap_months: int | None = setting(None, Role.DESIGN_ONLY)
+    case_control_min_history_months: int | None = setting(None, Role.DESIGN_ONLY)
+    enrolment_months: int = setting(0, Role.DESIGN_ONLY)
+    visit_each_year: bool = setting(False, Role.DESIGN_ONLY)
+    controls_never: str = setting("none", Role.DESIGN_ONLY)
 
     # For `sampling: matched`. A tolerance of null turns that step off.
-    controls: str = "matched"
-    controls_per_case: int = 10
-    reuse_controls: bool = True
-    match_age_years: int | None = 2
-    match_visit_days: int | None = 30
-    match_history_months: int | None = 12
-    match_lifetime_months: int | None = None
-    widen: int = 0
-    seed: int = 0
+    controls: str = setting("matched", Role.DESIGN_ONLY)
+    controls_per_case: int = setting(10, Role.DESIGN_ONLY)
+    reuse_controls: bool = setting(True, Role.DESIGN_ONLY)
+    match_age_years: int | None = setting(2, Role.DESIGN_ONLY)
+    match_visit_days: int | None = setting(30, Role.DESIGN_ONLY)
+    match_history_months: int | None = setting(12, Role.DESIGN_ONLY)
+    match_lifetime_months: int | None = setting(None, Role.DESIGN_ONLY)
+    widen: int = setting(0, Role.DESIGN_ONLY)
+    seed: int = setting(0, Role.DESIGN_ONLY)
 
     # The task's recipe as `resolved` read it, so that a saved model needs no file.
     outcome: dict[str, Any] | None = None
@@ -91,7 +91,8 @@ class CohortConfig:
             raise UserError("cohort.split_fractions must be the shares of train, tuning and held_out, adding up to 1.")
         if not 0 <= self.pretrain_fraction < 1:
             raise UserError(f"cohort.pretrain_fraction must be at least 0 and under 1, not {self.pretrain_fraction}.")
-        folds, fold = self.folds or 0, self.fold or 0
+        folds = self.folds or 0
+        fold = self.fold or 0
         if (self.folds, self.fold) != (None, None) and not (folds >= 2 and 1 <= fold <= folds):
             raise UserError("cohort.folds must be 2 or more, with cohort.fold from 1 to that number.")
         if self.folds and not sum(shares[:2]):
@@ -121,7 +122,8 @@ class CohortConfig:
 
     def for_cases_and_controls(self) -> "CohortConfig":
         """The config with the `case_control_*` keys in force."""
-        gap, history = self.case_control_gap_months, self.case_control_min_history_months
+        gap = self.case_control_gap_months
+        history = self.case_control_min_history_months
         return replace(
             self,
             gap_months=self.gap_months if gap is None else gap,

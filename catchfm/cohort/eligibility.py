@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from catchfm.cohort.study import Study
+from catchfm.cohort.database import CohortDatabase
 
 
 class Rule(NamedTuple):
@@ -38,16 +38,16 @@ _DESCRIBED = f"""
 """
 
 
-def eligibility(study: Study, today: str = "t") -> list[Rule]:
+def eligibility(db: CohortDatabase, today: str = "t") -> list[Rule]:
     """`today` is SQL for the day on which a person must still be here, where that is later than their own t."""
-    config = study.config
+    config = db.config
     assert config.outcome
     rules = [
         HAS_A_RECORD,
         Rule(f"Aged {config.min_age} or older", "age IS NULL OR age >= $min_age", f"under {config.min_age}"),
         Rule("Alive", f"death IS NULL OR death > {today}", "died"),
     ]
-    if study.span.has_cover:
+    if db.span.has_cover:
         rules.append(Rule("Covered", "covered_to IS NOT NULL", "not covered"))
     rules += [
         Rule(
@@ -56,9 +56,9 @@ def eligibility(study: Study, today: str = "t") -> list[Rule]:
             f"under {config.min_history_months} months of history",
         ),
         Rule(
-            f"A visit in the last {study.seen_within_months} months",
+            f"A visit in the last {db.seen_within_months} months",
             f"last_visit > {today} - to_months($seen_within_months)",
-            f"no visit in the last {study.seen_within_months} months",
+            f"no visit in the last {db.seen_within_months} months",
         ),
         Rule("No target code so far", "first_target IS NULL OR first_target > t", "already diagnosed"),
     ]
@@ -67,26 +67,28 @@ def eligibility(study: Study, today: str = "t") -> list[Rule]:
     return rules
 
 
-def judge(study: Study, table: str, candidates: str, rules: list[Rule], today: str = "t", **values: Any) -> None:
+def apply_criteria(
+    db: CohortDatabase, table: str, candidates: str, rules: list[Rule], today: str = "t", **values: Any
+) -> None:
     """Create a table of the candidates (subject_id, t, last_day, ...), described, and how many rules each `passed`."""
     # Stored first, as DuckDB otherwise misjudges their number and hashes every visit instead.
-    study.create("candidates", candidates, **values)
-    study.create("windows", _WINDOWS)
+    db.create("candidates", candidates, **values)
+    db.create("windows", _WINDOWS)
     failures = " ".join(f"WHEN ({rule.condition}) IS NOT true THEN {index}" for index, rule in enumerate(rules))
-    study.create(
+    db.create(
         table,
         f"""SELECT *, passed = {len(rules)} AS kept FROM (
                 SELECT *, (CASE {failures} ELSE {len(rules)} END)::TINYINT AS passed
                 FROM ({_DESCRIBED.format(today=today)}) AS described)""",
     )
-    study.run("DROP TABLE candidates; DROP TABLE windows")
+    db.run("DROP TABLE candidates; DROP TABLE windows")
 
 
-def attrition(study: Study, table: str, rules: list[Rule]) -> list[dict[str, Any]]:
-    """The rows and patients of a judged table that are left after each rule."""
-    rows = dict(study.run(f"SELECT passed, count(*) FROM {table} GROUP BY ALL").fetchall())
+def attrition(db: CohortDatabase, table: str, rules: list[Rule]) -> list[dict[str, Any]]:
+    """The rows and patients of a assessed table that are left after each rule."""
+    rows = dict(db.run(f"SELECT passed, count(*) FROM {table} GROUP BY ALL").fetchall())
     furthest = f"SELECT max(passed) AS passed FROM {table} GROUP BY subject_id"
-    patients = dict(study.run(f"SELECT passed, count(*) FROM ({furthest}) GROUP BY ALL").fetchall())
+    patients = dict(db.run(f"SELECT passed, count(*) FROM ({furthest}) GROUP BY ALL").fetchall())
     return [
         {
             "step": rule.step,
@@ -98,7 +100,7 @@ def attrition(study: Study, table: str, rules: list[Rule]) -> list[dict[str, Any
 
 
 def labelled(label: str, follow_up_to: str) -> str:
-    """SQL for a cohort's columns, from a judged table's."""
+    """SQL for a cohort's columns, from a assessed table's."""
     return f"""
         subject_id, t::TIMESTAMP AS prediction_time, coalesce({label}, false) AS boolean_value, split, {FEATURES},
         NOT boolean_value AND coalesce(least(death, covered_to) < {follow_up_to}, false) AS censored,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from catchfm.cohort.study import Study
+from catchfm.cohort.database import CohortDatabase
 
 # Cases, the cohort's other patients and everyone else are dealt out in turn, so each fold has its share of each.
 _DEALT = """
@@ -25,8 +25,8 @@ _DEALT = """
 """
 
 
-def hold_out_fold(study: Study, unfolded_rows: Path) -> None:
+def hold_out_fold(db: CohortDatabase, unfolded_rows: Path) -> None:
     """Redo `splits` so that `held_out` is one fold. Patients who are set aside for pretraining stay there."""
-    train, tuning, _ = study.config.split_fractions
-    study.connection.register("unfolded", pq.ParquetFile(unfolded_rows).read(["subject_id", "boolean_value"]))
-    study.create("splits", _DEALT, tuning=tuning / (train + tuning))
+    train, tuning, _ = db.config.split_fractions
+    db.connection.register("unfolded", pq.ParquetFile(unfolded_rows).read(["subject_id", "boolean_value"]))
+    db.create("splits", _DEALT, tuning=tuning / (train + tuning))

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from catchfm.base.storage import is_leftover
 from catchfm.errors import UserError
 from catchfm.sources.ids import canonical_ids, require_exact
 
@@ -18,7 +19,7 @@ def label_files(labels: str | None) -> list[Path]:
         return []
     path = Path(labels).expanduser()
     found = sorted(path.rglob("*.parquet"))
-    visible = [file for file in found if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+    visible = [file for file in found if not any(is_leftover(part) for part in file.relative_to(path).parts)]
     files = [file for file in visible or [path] if file.is_file()]
     if not files:
         raise UserError(f"cohort.labels must be a Parquet file or a folder of them, and there is none at {labels}.")

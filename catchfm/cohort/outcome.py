@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from catchfm.base.schema import Role, keys_with
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.tasks import read_task
 
@@ -16,15 +17,10 @@ def with_outcome(config: CohortConfig) -> CohortConfig:
     return replace(config, outcome=read_task(config.task) if config.task else _UNNAMED)
 
 
-def resolved(config: CohortConfig) -> CohortConfig:
+def population_config(config: CohortConfig) -> CohortConfig:
     """The rules of the population that a model is calibrated on and scores, as plain values."""
     config = with_outcome(config)
     if not config.case_control:
         return config
-    kept = "task outcome gap_months horizon_months history_months min_history_months confirm"
-    kept += " seen_within_months history_from"
-    return CohortConfig(
-        split_fractions=list(config.split_fractions),
-        pretrain_fraction=config.pretrain_fraction,
-        **{key: getattr(config, key) for key in kept.split()},
-    )
+    defaults = CohortConfig()
+    return replace(config, **{key: getattr(defaults, key) for key in keys_with(CohortConfig, Role.DESIGN_ONLY)})

@@ -3,7 +3,7 @@
 from datetime import date
 
 from catchfm.cohort.codes import Kind, classify_codes
-from catchfm.cohort.study import EVENTS, Study
+from catchfm.cohort.database import EVENTS, CohortDatabase
 
 _DAYS = f"""
     SELECT subject_id, time::DATE AS day, bit_or(kind) AS kind FROM {EVENTS} JOIN kinds USING (code) GROUP BY ALL
@@ -49,27 +49,28 @@ _PEOPLE = f"""
 """
 
 
-def summarise_people(study: Study, everyone: str, since: date | None, until: date | None) -> None:
+def summarise_people(db: CohortDatabase, everyone: str, since: date | None, until: date | None) -> None:
     """Create `visits`, `cover`, and `people`: the table `everyone` with each person's key dates up to `until`.
 
     `first_target` is any mention of the outcome. `diagnosed` is the day of the first code, if the case is confirmed.
     """
-    classify_codes(study)
-    _reduce_to_days(study)
-    study.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
-    study.create("cover", _COVER, has_cover=study.span.has_cover)
-    study.create(
+    classify_codes(db)
+    _reduce_to_days(db)
+    db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
+    db.create("cover", _COVER, has_cover=db.span.has_cover)
+    db.create(
         "people",
         _PEOPLE.format(everyone=everyone),
         since=since or date.min,
         until=until or date.max,
-        from_cover=study.config.history_from == "cover",
+        from_cover=db.config.history_from == "cover",
     )
 
 
-def _reduce_to_days(study: Study) -> None:
+def _reduce_to_days(db: CohortDatabase) -> None:
     """A few files at a time: no patient spans two, and small hash tables keep the time linear and the memory flat."""
-    study.run("CREATE TABLE days (subject_id BIGINT, day DATE, kind SMALLINT)")
-    files, step = study.event_files, 2 * study.value("SELECT current_setting('threads')")
+    db.run("CREATE TABLE days (subject_id BIGINT, day DATE, kind SMALLINT)")
+    files = db.event_files
+    step = 2 * db.value("SELECT current_setting('threads')")
     for start in range(0, len(files), step):
-        study.run(f"INSERT INTO days {_DAYS}", event_files=files[start : start + step])
+        db.run(f"INSERT INTO days {_DAYS}", event_files=files[start : start + step])

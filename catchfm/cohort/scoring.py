@@ -7,14 +7,14 @@ from typing import Literal
 import pyarrow as pa
 
 from catchfm.cohort.config import CohortConfig
-from catchfm.cohort.eligibility import FEATURES, Rule, eligibility, judge
+from catchfm.cohort.database import open_database
+from catchfm.cohort.eligibility import FEATURES, Rule, apply_criteria, eligibility
 from catchfm.cohort.people import summarise_people
 from catchfm.cohort.splits import list_patients
-from catchfm.cohort.study import open_study
 from catchfm.errors import UserError
+from catchfm.sources.checks.span import Span
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
-from catchfm.sources.span import Span
 
 _NOT_DEAD = Rule("No recorded death", "death IS NULL", "died")
 
@@ -33,18 +33,18 @@ def eligible_rows(
             raise UserError(f"Nobody can be scored on {day}: give --as-of a day from {span.start} to {span.end}.")
     scratch = Path(data.cache).expanduser()
     scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open_study(events, data, config, scratch) as study:
-        list_patients(study)
-        summarise_people(study, "patients", span.start, day or span.end)
+    with open_database(events, data, config, scratch) as db:
+        list_patients(db)
+        summarise_people(db, "patients", span.start, day or span.end)
         today = "t" if day or not span.end else "$end::DATE"
-        rules = eligibility(study, today)
+        rules = eligibility(db, today)
         if not day:
             rules = [_NOT_DEAD if rule.reason == _NOT_DEAD.reason else rule for rule in rules]
         candidates = "SELECT subject_id, coalesce($day::DATE, last_record) AS t, t AS last_day FROM people"
-        judge(study, "judged", candidates, rules, today, day=day)
-        rows = study.table(
+        apply_criteria(db, "assessed", candidates, rules, today, day=day)
+        rows = db.table(
             f"""SELECT subject_id, t::TIMESTAMP AS prediction_time, {FEATURES}, source_id
-                FROM judged JOIN patients USING (subject_id) WHERE kept ORDER BY subject_id"""
+                FROM assessed JOIN patients USING (subject_id) WHERE kept ORDER BY subject_id"""
         )
-        failed = study.run("SELECT passed, count(*) FROM judged WHERE NOT kept GROUP BY ALL ORDER BY ALL").fetchall()
+        failed = db.run("SELECT passed, count(*) FROM assessed WHERE NOT kept GROUP BY ALL ORDER BY ALL").fetchall()
     return rows, {rules[passed].reason: count for passed, count in failed}

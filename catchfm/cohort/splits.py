@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from catchfm.cohort.study import Study
+from catchfm.cohort.database import CohortDatabase
 
 # In this order along the hash, 80% set aside for pretraining takes in all of the default `train` and `tuning`.
 _BY_HASH = """
@@ -24,25 +24,25 @@ _AS_SUPPLIED = """
 """
 
 
-def list_patients(study: Study) -> None:
+def list_patients(db: CohortDatabase) -> None:
     """Create `patients`: subject_id, source_id and id_hash."""
-    study.connection.register("subject_ids", pq.ParquetFile(study.events.subject_ids_file).read())
-    study.create(
+    db.connection.register("subject_ids", pq.ParquetFile(db.events.subject_ids_file).read())
+    db.create(
         "patients", "SELECT subject_id, source_id, ('0x' || md5(source_id)[:16])::UBIGINT AS id_hash FROM subject_ids"
     )
 
 
-def assign_splits(study: Study) -> None:
+def assign_splits(db: CohortDatabase) -> None:
     """Create `splits`: the patients with their split, which is null if the dataset's own splits omit them."""
-    list_patients(study)
-    if file := study.events.splits_file:
-        study.connection.register("supplied", pq.ParquetFile(file).read())
-        study.create("splits", _AS_SUPPLIED)
+    list_patients(db)
+    if file := db.events.splits_file:
+        db.connection.register("supplied", pq.ParquetFile(file).read())
+        db.create("splits", _AS_SUPPLIED)
     else:
-        aside = study.config.pretrain_fraction
-        shares = accumulate([0.0, *study.config.split_fractions])
-        study.create("splits", _BY_HASH, bounds=[aside + (1 - aside) * share for share in shares])
+        aside = db.config.pretrain_fraction
+        shares = accumulate([0.0, *db.config.split_fractions])
+        db.create("splits", _BY_HASH, bounds=[aside + (1 - aside) * share for share in shares])
 
 
-def write_splits(study: Study, folder: Path) -> None:
-    study.write("SELECT subject_id, split, id_hash FROM splits ORDER BY subject_id", folder / "splits.parquet")
+def write_splits(db: CohortDatabase, folder: Path) -> None:
+    db.write("SELECT subject_id, split, id_hash FROM splits ORDER BY subject_id", folder / "splits.parquet")

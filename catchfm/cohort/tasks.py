@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from catchfm import recipes
+from catchfm.base import recipes
 from catchfm.errors import UserError, unknown
 
 _LISTS = ("codes", "exact", "except", "history")

@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.errors import UserError
 
 SHARD_BYTES = 1 << 30

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.shards import NO_DAY, Shards
 from catchfm.errors import UserError
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.ragged import batches_of, ragged_range
 from catchfm.data.shards import NO_DAY, Shards, day_number
 from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary

@@ -18,11 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm import storage
+from catchfm.base import storage
+from catchfm.base.progress import progress
 from catchfm.data.archive import Archive, ArchiveWriter
 from catchfm.data.ragged import batches_of
 from catchfm.errors import UserError
-from catchfm.progress import progress
 from catchfm.sources.events import BIRTH, FEMALE, MALE, MODALITIES, Events
 
 NO_DAY = np.iinfo(np.int32).min

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.views.grid import GridShards, GridView

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.ragged import batches_of
 from catchfm.data.shards import Shards, day_number

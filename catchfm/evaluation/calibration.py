@@ -7,7 +7,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from catchfm.errors import UserError
-from catchfm.evaluation.floor import age_and_sex_terms, demographics_of, require_both_classes, weighted_sum
+from catchfm.evaluation.baseline import age_and_sex_terms, demographics_of, require_both_classes, weighted_sum
 from catchfm.metrics.formulas import threshold_at
 from catchfm.metrics.logistic import fit_logistic
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from catchfm.evaluation.baseline import DemographicBaseline, demographics_of
 from catchfm.evaluation.calibration import Calibration, labels_of
-from catchfm.evaluation.floor import DemographicBaseline, demographics_of
 
 if TYPE_CHECKING:
     from catchfm.cohort.cohort import Cohort

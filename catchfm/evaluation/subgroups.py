@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.evaluation.baseline import demographics_of
 from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.disclosure import hidden_parts
-from catchfm.evaluation.floor import demographics_of
 from catchfm.evaluation.intervals import Estimates
 
 _AGE_BANDS = (40, 50, 60, 70, 80)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.grid import NO_CODE, GridView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.evaluation.plotting import GUIDE, Chart, chart_of, new_axes, pen_for, styled, svg_of
+from catchfm.report.plotting import GUIDE, Chart, chart_of, new_axes, pen_for, styled, svg_of
 
 _RAISES = "#b2182b"
 _LOWERS = "#2166ac"

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from catchfm import storage
+from catchfm.base import storage
+from catchfm.base.progress import progress
 from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
 from catchfm.explain.people import People
-from catchfm.progress import progress
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 

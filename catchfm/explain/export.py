@@ -11,7 +11,7 @@ from catchfm.data.samples import Histories
 from catchfm.errors import UserError
 from catchfm.explain.embeddings import Embedder, write_embeddings
 from catchfm.explain.people import ExplainedRun
-from catchfm.run_folder import RunFolder
+from catchfm.runs.folder import RunFolder
 from catchfm.training.gradient import Decoder
 from catchfm.training.saved import SavedModel
 from catchfm.training.trainer import on_best_device

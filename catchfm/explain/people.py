@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.cohort.config import SPLITS
-from catchfm.config import Config, Overrides, parse_overrides
+from catchfm.config import Overrides, parse_overrides
 from catchfm.data.samples import Samples
 from catchfm.errors import UserError, unknown
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.preparation import Prepared, prepare
-from catchfm.run_folder import RunFolder
-from catchfm.screening import Screener, parse_as_of, require_only, scoring_config, with_log_odds
-from catchfm.settings import merge, typed
+from catchfm.runs.config import config_of_run, parse_as_of, scoring_config
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import Prepared, prepare
+from catchfm.runs.screener import Screener, with_log_odds
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
 from catchfm.training.plugin import Plugin
@@ -125,9 +125,8 @@ class ExplainedRun:
         self.saved.verify()
         if not self._settings:
             raise UserError(f"{self.path} is a model alone, with no patients of its own. Give its whole run folder.")
-        given = parse_overrides(self.overrides)
-        require_only(given, "Without --as-of, this", "data.path", "data.cache", "data.memory_gb", "trainer")
-        config = RunFolder(self.path).under_its_rules(typed(Config, merge(self._settings, given)))
+        allowed = "data.path", "data.cache", "data.memory_gb", "trainer"
+        config = config_of_run(self.path, self.overrides, "Without --as-of, this", allowed, same_records=True)
         return prepare(config, self.saved.vocabulary)
 
     def _measured(self, rows: pa.Table) -> pa.Table:

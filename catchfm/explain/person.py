@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from catchfm.data.views.descriptions import described
 from catchfm.errors import UserError
-from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.tables import write_csv
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import timeline
 from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun
+from catchfm.report.pages import write_page
+from catchfm.report.tables import write_csv
 
 
 def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, method: str | None) -> float:

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.base.progress import progress
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.grid import GridView
 from catchfm.errors import UserError, unknown
-from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.tables import write_csv
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import heat_maps
 from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun, People
-from catchfm.progress import progress
+from catchfm.report.pages import write_page
+from catchfm.report.tables import write_csv
 
 DELETED_CODES = 3
 GROUPS = {"highest": "at highest risk", "cases": "who were later diagnosed", "random": "drawn at random"}

@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
+from catchfm.base.progress import progress
 from catchfm.data.samples import Samples
 from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.deletion import PatientCodes
-from catchfm.progress import progress
 from catchfm.training.plugin import Plugin
 
 _DATES_SHOWN = 5

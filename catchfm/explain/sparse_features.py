@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from catchfm.base.progress import progress
 from catchfm.data.samples import Histories
 from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import UNKNOWN, Vocabulary
 from catchfm.errors import UserError, require_at_least
-from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.tables import write_csv
 from catchfm.explain.autoencoder import SparseAutoencoder
 from catchfm.explain.charts import sparsity_charts
 from catchfm.explain.embeddings import Embedder, embedded_batches
 from catchfm.explain.neuron_graph import neuron_graph
 from catchfm.explain.people import ExplainedRun, People
 from catchfm.metrics.tally import MetricTally
-from catchfm.progress import progress
-from catchfm.screening import with_log_odds
+from catchfm.report.pages import write_page
+from catchfm.report.tables import write_csv
+from catchfm.runs.screener import with_log_odds
 
 _EXAMPLES = 10
 _MAX_SUBSTITUTES = 4096

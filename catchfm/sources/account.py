@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from catchfm.progress import console
+from catchfm.base.progress import console
+from catchfm.sources.checks.span import describe
 from catchfm.sources.events import Events
-from catchfm.sources.span import describe
 
 
 @dataclass

@@ -3,20 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from catchfm.base.schema import Role, setting, typed_date
 from catchfm.errors import require_at_least
-from catchfm.settings import typed_date
 from catchfm.sources.simulator.config import SimulatorConfig
 
 
 @dataclass
 class DataConfig:
-    source: str = "simulated"
-    path: str | None = None
-    cache: str = "runs/cache"
-    end: str | None = None  # the last complete day; found in the data if left empty
-    memory_gb: float = 2.0
-    start: str | None = None  # the first complete day, likewise
-    accept: list[str] = field(default_factory=list)  # feeds and facts that may start, stop or be missing
+    source: str = setting("simulated", recipe="source")
+    path: str | None = setting(None, Role.PATH | Role.BY_CONTENT)
+    cache: str = setting("runs/cache", Role.PATH | Role.HOW_ONLY)
+    end: str | None = setting(None, Role.AFTER_CONVERSION)  # the last complete day; by default found in the data
+    memory_gb: float = setting(2.0, Role.HOW_ONLY)
+    start: str | None = setting(None, Role.AFTER_CONVERSION)  # the first complete day, likewise
+    accept: list[str] = setting([], Role.AFTER_CONVERSION)  # feeds and facts that may break or be missing
 
     # Left empty, these come from the source's recipe.
     columns: dict[str, Any] = field(default_factory=dict)  # the recipe's name: the files' name, several, or null
@@ -34,11 +34,11 @@ class DataConfig:
     systems: dict[Any, str] = field(default_factory=dict)  # the files' name for a code system: its usual name
 
     drop_bad_dates: bool = False  # count and drop rows whose date cannot be read, instead of stopping
-    atc_table: str | None = None  # a file with the columns drug and atc
+    atc_table: str | None = setting(None, Role.PATH | Role.BY_CONTENT)  # a file with the columns drug and atc
 
-    patients: int = 10_000
-    seed: int = 0
-    simulator: SimulatorConfig = field(default_factory=SimulatorConfig)
+    patients: int = setting(10_000, Role.SIMULATOR)
+    seed: int = setting(0, Role.SIMULATOR)
+    simulator: SimulatorConfig = field(default_factory=SimulatorConfig, metadata={"role": Role.SIMULATOR})
 
     def __post_init__(self) -> None:
         require_at_least(self, 0.001, "memory_gb")

@@ -4,18 +4,15 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from catchfm import recipes, storage
+from catchfm.base import recipes, storage
+from catchfm.base.schema import Role, keys_with, typed_date
 from catchfm.errors import UserError
-from catchfm.settings import typed_date
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
 from catchfm.sources.events import Events
 from catchfm.sources.meds import read_meds
 
-_SIMULATOR_SETTINGS = {"patients", "seed", "simulator"}
-_NOT_READ = {"cache", "start", "end", "accept", "memory_gb"}  # or of no effect on the events
-_KEYED_BY_CONTENT = {"path", "source", "atc_table"}
 _LOG_SUFFIXES = {".log", ".out", ".err"}  # this command's own output may be going to such a file
 
 
@@ -38,16 +35,16 @@ def convert(data: DataConfig, out: Path) -> Events:
 def load_events(data: DataConfig) -> Events:
     """The source's events from the cache, converted first if the inputs, the settings or this code have changed."""
     files = _inputs(data)
-    ignored = _NOT_READ | _KEYED_BY_CONTENT
+    ignored = Role.HOW_ONLY | Role.AFTER_CONVERSION | Role.BY_CONTENT
     if _source(data) != "simulated":
-        ignored |= _SIMULATOR_SETTINGS
+        ignored |= Role.SIMULATOR
+    settings = asdict(data) | {"source": Path(data.source).stem} | dict.fromkeys(keys_with(DataConfig, ignored))
     atc_table = Path(data.atc_table).expanduser() if data.atc_table else None
     root = Path(data.path or "").expanduser()
     stamps = _stamps(files)
     content = storage.content_digest(root, files)
     key = (
-        {name: repr(value) for name, value in asdict(data).items() if name not in ignored},
-        Path(data.source).stem,
+        {name: repr(value) for name, value in settings.items()},
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
         content,
         storage.content_digest(atc_table, [atc_table]) if atc_table else None,

@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import catchfm
+from catchfm.base.storage import write_json
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
-from catchfm.sources.activity import ALL, Activity, Feeds
+from catchfm.sources.checks.activity import ALL, Activity, Feeds
+from catchfm.sources.checks.completeness import check_extract
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import misshapen
-from catchfm.sources.completeness import check_extract
 from catchfm.sources.event_files import Written, write_event_files
 from catchfm.sources.rows import Rows
-from catchfm.storage import write_json
 
 _SHIFTED_AFTER = (2100 - 1970) * 12  # months
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.progress import progress
+from catchfm.base.progress import progress
 from catchfm.sources.account import Tally
-from catchfm.sources.activity import Activity, Feeds
+from catchfm.sources.checks.activity import Activity, Feeds
 from catchfm.sources.cleaning import clean
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import modality

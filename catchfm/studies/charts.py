@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from catchfm.evaluation.plotting import Chart, chart_of, new_axes, pen_for, styled
+from catchfm.report.plotting import Chart, chart_of, new_axes, pen_for, styled
 
 
 @styled

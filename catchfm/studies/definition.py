@@ -6,13 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from catchfm import recipes
+from catchfm.base import recipes
+from catchfm.base.schema import flat, merge, typed
 from catchfm.config import Config, load_config, parse_overrides
 from catchfm.errors import UserError, require_at_least, require_one_of, unknown
-from catchfm.screening import require_only
-from catchfm.settings import flat, merge, typed
+from catchfm.runs.config import require_only
+from catchfm.runs.evaluate import TESTABLE
 from catchfm.studies.wording import CHOOSABLE, QUANTITIES
-from catchfm.validation import TESTABLE
 
 # A cell's settings may hold these beside a run's keys.
 _OWN_KEYS = ("config", "grid", "test", "only", "only_cases")

@@ -13,13 +13,13 @@ from catchfm.cohort.config import SPLITS
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import Vocabulary
+from catchfm.evaluation.baseline import demographics_of
 from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.disclosure import is_small
-from catchfm.evaluation.floor import demographics_of
-from catchfm.evaluation.plotting import Chart
 from catchfm.evaluation.subgroups import by_age_and_sex
-from catchfm.evaluation.wording import NOT_COMPUTABLE
-from catchfm.preparation import Prepared, prepare
+from catchfm.report.plotting import Chart
+from catchfm.report.wording import NOT_COMPUTABLE
+from catchfm.runs.prepare import Prepared, prepare
 from catchfm.sources.events import MODALITIES
 from catchfm.studies.charts import histogram
 from catchfm.studies.definition import Cell

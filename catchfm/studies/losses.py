@@ -12,9 +12,9 @@ from catchfm.data.ragged import ragged_range
 from catchfm.data.views.text import TextView
 from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.errors import UserError
-from catchfm.fitting import new_model
-from catchfm.preparation import prepare
-from catchfm.run_folder import RunFolder
+from catchfm.runs.fit import new_model
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import prepare
 from catchfm.studies.charts import line_chart
 from catchfm.studies.definition import Cell
 from catchfm.studies.output import Output, ResultRow, ResultTable, Text

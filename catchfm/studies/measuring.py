@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.assessment import read_scores
 from catchfm.config import Config
 from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.disclosure import hidden_parts
 from catchfm.evaluation.intervals import Estimates, bootstrap, finite, number_patients
 from catchfm.metrics.formulas import Confusion, Values, threshold_at
 from catchfm.metrics.tally import MetricTally
+from catchfm.runs.predict import read_scores
 from catchfm.studies.definition import Cell
 from catchfm.studies.wording import FACTS, QUANTITIES
 

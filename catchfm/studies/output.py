@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.plotting import Chart
-from catchfm.evaluation.summary import plain_console, plain_table
-from catchfm.evaluation.tables import write_csv
+from catchfm.report.pages import write_page
+from catchfm.report.plotting import Chart
+from catchfm.report.summary import plain_console, plain_table
+from catchfm.report.tables import write_csv
 from catchfm.studies.definition import StudyDefinition
 
 

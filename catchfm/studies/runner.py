@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from catchfm import pipeline, storage
+from catchfm import pipeline
+from catchfm.base import storage
+from catchfm.base.schema import flat, within
 from catchfm.cohort.config import CohortConfig
 from catchfm.config import HOW_ONLY, Config, recorded
 from catchfm.errors import UserError
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.fitting import pretrains
-from catchfm.settings import flat, within
+from catchfm.runs.evaluate import evaluate
+from catchfm.runs.fit import pretrains
 from catchfm.studies.definition import Cell, StudyDefinition
 from catchfm.studies.measuring import FinishedRun, tuning_values
 from catchfm.studies.wording import CHOOSABLE
 from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.gradient import Decoder
 from catchfm.training.registry import plugin_class
-from catchfm.validation import evaluate
 
 
 @dataclass(frozen=True)

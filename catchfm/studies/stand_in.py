@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from catchfm import storage
+from catchfm.base import storage
 
 
 def write_stand_in(folder: Path) -> None:

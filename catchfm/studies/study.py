@@ -7,11 +7,11 @@ from typing import Any
 
 import yaml
 
-from catchfm import storage
+from catchfm.base import storage
+from catchfm.base.progress import console
 from catchfm.config import Overrides, parse_overrides, recorded, without_extensions
 from catchfm.errors import Stopped, UserError
-from catchfm.evaluation.wording import SIMULATED
-from catchfm.progress import console
+from catchfm.report.wording import SIMULATED
 from catchfm.sources.convert import load_events
 from catchfm.studies.definition import Cell, StudyDefinition, cells, load_study
 from catchfm.studies.describing import describe

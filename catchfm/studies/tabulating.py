@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from catchfm.evaluation.plotting import Chart
+from catchfm.report.plotting import Chart
 from catchfm.studies.charts import line_chart
 from catchfm.studies.definition import StudyDefinition
 from catchfm.studies.measuring import Measured

@@ -1,6 +1,6 @@
 """What a study's table can show: every metric of a run, and some facts about the run."""
 
-from catchfm.evaluation.wording import METRICS, NOT_COMPUTABLE, denoised
+from catchfm.report.wording import METRICS, NOT_COMPUTABLE, denoised
 
 # Each fact's name and format.
 FACTS = {

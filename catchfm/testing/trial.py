@@ -7,9 +7,9 @@ from typing import Self
 
 from catchfm.config import load_config
 from catchfm.data.samples import Samples
-from catchfm.fitting import Fitting
-from catchfm.preparation import prepare
-from catchfm.run_folder import RunFolder
+from catchfm.runs.fit import Fitting
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import prepare
 from catchfm.training.plugin import Plugin
 from catchfm.training.saved import SavedModel
 

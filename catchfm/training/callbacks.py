@@ -12,9 +12,9 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
+from catchfm.base.progress import console
 from catchfm.data.module import Step
 from catchfm.errors import Stopped, UserError
-from catchfm.progress import console
 from catchfm.training import hardware
 from catchfm.training.checkpoints import Checkpoints, TrainingState
 from catchfm.training.config import TUNING_METRICS, TrainConfig

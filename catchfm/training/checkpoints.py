@@ -13,7 +13,7 @@ from lightning import Trainer
 from torch import Tensor, nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.errors import UserError
 from catchfm.training.private_apis import read_checkpoint_metadata
 

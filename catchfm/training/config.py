@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from catchfm.base.schema import Role, setting
 from catchfm.errors import UserError, require_at_least, require_one_of
 
 # Measured on tuning beside the loss. More is better.
@@ -15,7 +16,7 @@ class PhaseConfig:
     max_steps: int | None = None
     epochs: float = 1.0
     batch_size: int = 64
-    micro_batch_size: int | None = None
+    micro_batch_size: int | None = setting(None, Role.HOW_ONLY)
     learning_rate: float = 1e-3
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])
     weight_decay: float = 0.01
@@ -25,11 +26,11 @@ class PhaseConfig:
     final_rate: float = 0.5
     eval_every: int | None = None
     eval_batches: int | None = None
-    activation_checkpointing: bool = False
-    compile: bool | None = None
-    defer_gradient_sync: bool | None = None
-    workers: int | None = None
-    checkpoint_seconds: float | None = None
+    activation_checkpointing: bool = setting(False, Role.HOW_ONLY)
+    compile: bool | None = setting(None, Role.HOW_ONLY)
+    defer_gradient_sync: bool | None = setting(None, Role.HOW_ONLY)
+    workers: int | None = setting(None, Role.HOW_ONLY)
+    checkpoint_seconds: float | None = setting(None, Role.HOW_ONLY)
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "batch_size", "micro_batch_size", "eval_every", "eval_batches")
@@ -59,7 +60,7 @@ class PhaseConfig:
 @dataclass
 class PretrainConfig(PhaseConfig):
     eval_batches: int | None = 4
-    start_from: str | None = None
+    start_from: str | None = setting(None, Role.PATH)
     flops: float | None = None  # a compute budget, which sets the steps unless max_steps does
 
     def __post_init__(self) -> None:
@@ -81,14 +82,3 @@ class TrainConfig(PhaseConfig):
         require_one_of(self, monitor=("loss", *TUNING_METRICS))
         if not 0 < self.label_fraction <= 1:
             raise UserError(f"train.label_fraction must be above 0 and at most 1, not {self.label_fraction}.")
-
-
-# These change how a phase is carried out, and not its result, so a run may resume with other values.
-MECHANICAL = (
-    "micro_batch_size",
-    "activation_checkpointing",
-    "compile",
-    "defer_gradient_sync",
-    "workers",
-    "checkpoint_seconds",
-)

@@ -6,10 +6,10 @@ from math import ceil
 import torch
 from lightning import Callback, Trainer
 
+from catchfm.base.progress import progress
 from catchfm.data.module import Loading, TrainingData
 from catchfm.data.streams import Stream
 from catchfm.errors import UserError
-from catchfm.progress import progress
 from catchfm.training.callbacks import BestWeights, Checkpointer, PhaseProgress, TrainingLog, TuningCurves
 from catchfm.training.checkpoints import Checkpoints, TrainingState
 from catchfm.training.config import TrainConfig

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from lightning import Trainer
 
-from catchfm import storage
+from catchfm.base import storage
+from catchfm.base.progress import console, progress
+from catchfm.base.ranks import FIRST_RANK
 from catchfm.data.samples import Samples
 from catchfm.data.streams import BlockStream, SampleStream, Stream
 from catchfm.errors import UserError
-from catchfm.progress import console, progress
-from catchfm.ranks import FIRST_RANK
 from catchfm.training.checkpoints import Checkpoints, TrainingState, written_together
 from catchfm.training.config import MAX_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
 from catchfm.training.gradient import Decoder, GradientPlugin

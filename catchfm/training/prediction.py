@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
+from catchfm.base.progress import progress
 from catchfm.data.module import Loading, ScoringData
 from catchfm.data.samples import Samples
 from catchfm.errors import UserError
-from catchfm.progress import progress
 from catchfm.training.hardware import Devices
 from catchfm.training.plugin import Plugin
 from catchfm.training.trainer import make_trainer

@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from catchfm import __version__, storage
+from catchfm import __version__
+from catchfm.base import storage
+from catchfm.base.ranks import FIRST_RANK
+from catchfm.base.schema import typed
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
-from catchfm.ranks import FIRST_RANK
-from catchfm.settings import typed
 from catchfm.training.plugin import Plugin
 from catchfm.training.registry import plugin_class
 

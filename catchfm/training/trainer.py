@@ -17,8 +17,8 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
+from catchfm.base.ranks import Launch, detect_launch
 from catchfm.errors import UserError, unknown
-from catchfm.ranks import Launch, detect_launch
 from catchfm.training import hardware
 from catchfm.training.plugin import FittedPlugin, Plugin
 from catchfm.training.private_apis import disable_signal_handlers

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from catchfm.base.progress import progress
+from catchfm.base.schema import flat
 from catchfm.cohort.config import CohortConfig
-from catchfm.config import Config, Overrides, overridden, parse_overrides
+from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError, unknown
-from catchfm.fitting import without_patients
-from catchfm.preparation import Prepared, prepare
-from catchfm.progress import progress
-from catchfm.run_folder import RunFolder
-from catchfm.screening import inherited_data, require_only
-from catchfm.settings import flat, merge, typed
+from catchfm.runs.config import config_of_run
+from catchfm.runs.fit import without_patients
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import Prepared, prepare
 from catchfm.training.gradient import Decoder, GradientPlugin
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
@@ -43,7 +43,7 @@ def few_shot(
     _check(weights, methods, ks, replicates, out)
     run = RunFolder(weights.path.resolve().parent)
     fitted_on = FittedOn.load(run.fitted_on)
-    own = typed(Config, run.settings())
+    own = config_of_run(run.path, (), "few_shot", ())
     pretrained = weights.path.name == run.pretrained.name or own.train.skipped
     config, benchmark = _config(run, overrides, out, benchmark)
     data = prepare(config, weights.vocabulary)
@@ -112,17 +112,17 @@ def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], repli
 
 def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | None) -> tuple[Config, Path | None]:
     """The run's settings under those given, with a benchmark's labels as the cohort."""
-    given = parse_overrides(overrides)
-    require_only(given, "few_shot", "data", "cohort", "train", "trainer", "evaluation.resamples", "vocabulary.code_map")
-    named = flat(given)
-    own = run.settings()
-    own |= {"data": inherited_data(run.path, given), "trainer": {"devices": 1}, "out": str(out)}
-    own = merge(
-        own, {"train": {"max_steps": None}, "vocabulary": {"code_map": None}, "evaluation": {"resamples": 1000}}
-    )
+    named = flat(parse_overrides(overrides))
+    changes = {
+        "trainer": {"devices": 1},
+        "train": {"max_steps": None},
+        "evaluation": {"resamples": 1000},
+        "out": str(out),
+    }
     if named.keys() & {"data.source", "data.path", "cohort.task"}:
-        own["cohort"]["labels"] = None
-    config = typed(Config, overridden(own, given))
+        changes["cohort"] = {"labels": None}
+    allowed = "data", "cohort", "train", "trainer", "evaluation.resamples", "vocabulary.code_map"
+    config = config_of_run(run.path, overrides, "few_shot", allowed, changes=changes)
     if config.train.skipped:
         raise UserError("few_shot needs a cohort: set train.max_steps or train.epochs above 0.")
     if config.trainer["devices"] != 1 or config.trainer.get("num_nodes", 1) != 1:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.evaluation.intervals import bootstrap, finite, number_patients
-from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.plotting import Chart, chart_of, new_axes, pen_for, styled
-from catchfm.evaluation.tables import write_csv
-from catchfm.evaluation.wording import METRICS, SIMULATED
 from catchfm.metrics.tally import MetricTally
+from catchfm.report.pages import write_page
+from catchfm.report.plotting import Chart, chart_of, new_axes, pen_for, styled
+from catchfm.report.tables import write_csv
+from catchfm.report.wording import METRICS, SIMULATED
 from catchfm.transfer.learners import METHODS
 from catchfm.transfer.shots import ALL, KS
 

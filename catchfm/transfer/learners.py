@@ -11,13 +11,14 @@ import pyarrow as pa
 from scipy import sparse
 from scipy.special import expit
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.config import VocabularyConfig
+from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.samples import Samples
 from catchfm.data.views.counts import CountView
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.explain.embeddings import Embedder, embedded_batches
-from catchfm.preparation import Prepared
+from catchfm.runs.prepare import Prepared
 from catchfm.training import phases
 from catchfm.training.gradient import Decoder
 from catchfm.training.prediction import predict
@@ -25,7 +26,6 @@ from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
 from catchfm.training.trainer import on_best_device
 from catchfm.transfer.heads import tuned_risk
-from catchfm.transfer.mapping import with_mapping
 from catchfm.transfer.shots import ALL, Shot
 
 METHODS = {

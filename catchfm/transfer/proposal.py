@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from catchfm.data.mapping.crosswalks import Crosswalk, diagnosis_gems
 from catchfm.data.shards import Shards
 from catchfm.data.vocabulary import LEAVE_OUT, Vocabulary, code_counts
 from catchfm.errors import UserError, unknown
-from catchfm.evaluation.pages import write_page
-from catchfm.evaluation.tables import write_csv
-from catchfm.evaluation.wording import percent
-from catchfm.preparation import mapped_shards
-from catchfm.run_folder import RunFolder
-from catchfm.screening import scoring_config
+from catchfm.report.pages import write_page
+from catchfm.report.tables import write_csv
+from catchfm.report.wording import percent
+from catchfm.runs.config import scoring_config
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import mapped_shards
 from catchfm.sources.codes import describe, split_qualifier
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import MODALITIES
 from catchfm.training.saved import SavedModel
-from catchfm.transfer.crosswalks import Crosswalk, diagnosis_gems
 from catchfm.transfer.descriptions import SentenceEncoder, Tfidf
 from catchfm.transfer.supplied import read_crosswalk, read_descriptions
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.errors import UserError
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks

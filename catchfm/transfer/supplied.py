@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from catchfm.data.mapping.crosswalks import DIRECT, Link, gem_links, has_match, undotted
+from catchfm.data.mapping.reviewed import read_rows
 from catchfm.errors import UserError
 from catchfm.sources.codes import spell
 from catchfm.sources.tables.files import File
-from catchfm.transfer.code_map import read_rows
-from catchfm.transfer.crosswalks import DIRECT, Link, gem_links, has_match, undotted
 
 _ICD = ("ICD9CM", "ICD10CM", "ICD9Proc", "ICD10PCS")
 # As in NLM's maps between ICD-9-CM and SNOMED CT.

@@ -8,12 +8,12 @@ import pyarrow as pa
 from safetensors.torch import save_file
 from torch import Tensor
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.views import tokens
 from catchfm.data.views.descriptions import described
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.evaluation.tables import write_csv
 from catchfm.plugins.fm.backbone import LAYER_NORM_EPS, MLP_RATIO, ROTARY_SHARE
+from catchfm.report.tables import write_csv
 
 _BACKBONE = "gpt_neox."
 _OUTPUT = "embed_out.weight"

@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score
 
 import catchfm
 from catchfm.config import load_config
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from catchfm.sources.simulator.truth import true_risk
 from tests.benchmarks.observer import GAP, HORIZON, observed_risk
 

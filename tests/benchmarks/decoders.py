@@ -22,8 +22,8 @@ from catchfm.config import load_config
 from catchfm.data.micro_batches import MicroBatchLimit
 from catchfm.data.views.tokens import FIRST_CODE, Tokens
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.planning import NHIRD_CODES, sized_model
-from catchfm.preparation import prepare
+from catchfm.runs.plan import NHIRD_CODES, sized_model
+from catchfm.runs.prepare import prepare
 from catchfm.training import hardware, sharding
 from catchfm.training.hardware import Devices
 from catchfm.training.steps import Phase

@@ -18,9 +18,9 @@ from torch.utils.data import default_convert
 from catchfm.config import load_config
 from catchfm.data.views.grid import GridShards
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.fitting import new_model
 from catchfm.pipeline import run
-from catchfm.preparation import prepare
+from catchfm.runs.fit import new_model
+from catchfm.runs.prepare import prepare
 from catchfm.training import phases
 from catchfm.training.prediction import predict
 from tests.benchmarks.processes import report

@@ -7,8 +7,8 @@ import pytest
 
 from catchfm.config import load_config
 from catchfm.data.streams import BlockStream, SampleStream
-from catchfm.fitting import Fitting, new_model
-from catchfm.preparation import prepare
+from catchfm.runs.fit import Fitting, new_model
+from catchfm.runs.prepare import prepare
 from tests.benchmarks.processes import race, report
 
 PEERS = ["gptneox", *(["litgpt"] if find_spec("litgpt") else [])]

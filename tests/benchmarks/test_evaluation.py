@@ -5,8 +5,8 @@ import pytest
 from catchfm.evaluation.calibration import labels_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.intervals import bootstrap
-from catchfm.evaluation.results import write_results
 from catchfm.metrics.tally import MetricTally
+from catchfm.report.results import write_results
 from tests.evaluation.synthetic import scored_rows, synthetic_evidence
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from catchfm.config import load_config
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.explain.reasons import reasons
-from catchfm.fitting import new_model
-from catchfm.preparation import prepare
+from catchfm.runs.fit import new_model
+from catchfm.runs.prepare import prepare
 
 
 def test_reasons_for_1000_people(benchmark, tmp_path):

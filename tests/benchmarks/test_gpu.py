@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from catchfm.data.views.tokens import FIRST_CODE
-from catchfm.planning import NHIRD_CODES
+from catchfm.runs.plan import NHIRD_CODES
 from tests.benchmarks.processes import CATCHFM, measured, race, report
 
 pytestmark = pytest.mark.cuda

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from catchfm.recipes import shipped
+from catchfm.base.recipes import shipped
 from catchfm.sources.config import DataConfig
 from catchfm.sources.simulator.config import SimulatorConfig
 from tests.benchmarks.exports import SOURCES, export

@@ -12,17 +12,17 @@ from sklearn.metrics import average_precision_score
 
 from catchfm import pipeline
 from catchfm.config import load_config
+from catchfm.data.mapping.crosswalks import diagnosis_gems, shipped_gem
+from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.samples import Samples
 from catchfm.data.shards import load_shards
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
 from catchfm.sources.icd import icd_table
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
-from catchfm.transfer.crosswalks import diagnosis_gems, shipped_gem
 from catchfm.transfer.descriptions import SentenceEncoder, Tfidf
-from catchfm.transfer.mapping import with_mapping
 from tests.transfer.recoding import write_as_icd10
 
 SAMPLE = 1000

@@ -16,7 +16,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 from catchfm.sources.simulator.population import simulate

@@ -7,7 +7,7 @@ import pytest
 import catchfm
 from catchfm import UserError, pipeline
 from catchfm.config import load_config
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from tests.breaking.commands import DECODER, TREES, command, kill, results
 
 

@@ -11,10 +11,11 @@ import torch
 import yaml
 
 import catchfm
-from catchfm import UserError, recipes, storage
+from catchfm import UserError
+from catchfm.base import recipes, storage
+from catchfm.base.database import connect
 from catchfm.config import load_config
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.database import connect
 from catchfm.training.registry import plugin_class, plugin_modules
 from catchfm.training.saved import SavedModel
 from tests.breaking.commands import DECODER, command, kill, results

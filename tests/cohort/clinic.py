@@ -6,7 +6,7 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm import recipes
+from catchfm.base import recipes
 from catchfm.cohort.build import eligible, load_cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.sources.config import DataConfig

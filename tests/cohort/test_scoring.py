@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from catchfm.cohort.build import resolved
+from catchfm.cohort.build import population_config
 from catchfm.cohort.config import CohortConfig
 from catchfm.errors import UserError
 from tests.cohort.clinic import BREAST, DEATH, JOINS, LEAVES, LUNG, Clinic, design, person
@@ -53,7 +53,7 @@ def test_scoring_describes_a_person_as_the_cohort_does(tmp_path):
 def test_a_saved_config_has_the_population_rules_and_needs_no_recipe(clinic, tmp_path):
     recipe = tmp_path / "task.yaml"
     recipe.write_text("cancer: true\ncodes: [ICD9CM/162]")
-    saved = json.dumps(asdict(resolved(design("catchfm_paper", task=str(recipe)))))
+    saved = json.dumps(asdict(population_config(design("catchfm_paper", task=str(recipe)))))
     recipe.unlink()
     config = CohortConfig(**json.loads(saved))
     assert clinic.eligible(DAY, config) == clinic.eligible(DAY)

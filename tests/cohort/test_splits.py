@@ -56,7 +56,8 @@ import sys
 from pathlib import Path, PosixPath
 from catchfm.cohort.build import CohortConfig, DataConfig, Events, load_cohort
 data = DataConfig(cache={town.data.cache!r}, end={town.data.end!r})
-print(len(load_cohort({town.events!r}, data, CohortConfig(seen_within_months=60)).rows("train")), "duckdb" in sys.modules)
+cohort = load_cohort({town.events!r}, data, CohortConfig(seen_within_months=60))
+print(len(cohort.rows("train")), "duckdb" in sys.modules)
 """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert output.split() == [str(len(town.cohort().rows("train"))), "False"]

@@ -3,7 +3,7 @@ from datetime import date
 
 import pytest
 
-from catchfm import recipes
+from catchfm.base import recipes
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.tasks import read_task
 from catchfm.errors import UserError

@@ -4,7 +4,7 @@ import numpy as np
 from catchfm.config import load_config
 from catchfm.data.views.counts import CountView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from tests.plugins.histories import histories_of, vocabulary_of
 
 COUNTS = """

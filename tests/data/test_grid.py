@@ -6,7 +6,7 @@ from catchfm.data import samples as samples_module
 from catchfm.data.ragged import batches_of
 from catchfm.data.views.grid import NO_CODE, GridShards, GridView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from catchfm.testing.contract import planted_data
 from tests.plugins.histories import histories_of, random_samples
 

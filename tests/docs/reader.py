@@ -13,8 +13,8 @@ from typer.main import get_command
 
 import catchfm
 from catchfm import config
+from catchfm.base.schema import merge, typed
 from catchfm.cli import app_with_tools
-from catchfm.settings import merge, typed
 from tests.docs.stand_ins import provide
 
 ROOT = Path(__file__).parents[2]

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from catchfm import recipes
+from catchfm.base import recipes
+from catchfm.base.schema import key_types
 from catchfm.cli import app_with_tools
 from catchfm.config import Config
-from catchfm.settings import key_types
 from catchfm.training.registry import plugin_class, plugin_modules
 from tests.docs.reader import ROOT, Reader
 

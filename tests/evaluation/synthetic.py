@@ -7,7 +7,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from catchfm.evaluation.calibration import Calibration
-from catchfm.evaluation.results import Evidence
+from catchfm.report.results import Evidence
 
 
 def scored_rows(patients, seed, *, split="held_out", years=3, base=-5.0):

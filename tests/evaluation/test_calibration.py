@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from catchfm.errors import UserError
+from catchfm.evaluation.baseline import DemographicBaseline
 from catchfm.evaluation.calibration import Calibration, labels_of
 from catchfm.evaluation.evidence import floor_risks
-from catchfm.evaluation.floor import DemographicBaseline
 from catchfm.metrics.tally import MetricTally
 from tests.evaluation.synthetic import scored_rows, with_column
 

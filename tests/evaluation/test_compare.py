@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from catchfm.errors import UserError
-from catchfm.evaluation.compare import compare
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.evaluation.results import write_results
+from catchfm.report.compare import compare
+from catchfm.report.results import write_results
 from tests.evaluation.synthetic import synthetic_evidence, with_column
 
 

@@ -10,11 +10,11 @@ import pytest
 from sklearn import metrics as sk
 
 from catchfm.errors import UserError
-from catchfm.evaluation import results
 from catchfm.evaluation.calibration import Calibration, labels_of
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.evaluation.results import print_summary, write_results
-from catchfm.evaluation.wording import number
+from catchfm.report import results
+from catchfm.report.results import print_summary, write_results
+from catchfm.report.wording import number
 from tests.evaluation.synthetic import synthetic_evidence, with_column
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -171,7 +171,7 @@ def test_a_run_that_fails_to_report_is_not_marked_finished(evidence, tmp_path, m
 def test_the_summary_of_pretraining_needs_no_heavy_library():
     script = """
 import pathlib, sys
-from catchfm.evaluation.summary import print_summary
+from catchfm.report.summary import print_summary
 pretrain = {"loss": 4.5, "tokens_per_second": None, "vocabulary_size": 1200}
 print_summary({"pretrain": pretrain, "resumed_from_step": 7}, pathlib.Path("runs/[red]"))
 assert not {"torch", "matplotlib", "numpy"} & set(sys.modules)

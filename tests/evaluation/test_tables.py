@@ -3,7 +3,7 @@ import csv
 import pyarrow as pa
 import pytest
 
-from catchfm.evaluation.tables import write_csv
+from catchfm.report.tables import write_csv
 
 FORMULAS = ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t1", "\r1", "-1\n=1"]
 PLAIN = ["007", "-42", "a=b", 'say "hi", twice', "two\nlines", "肺癌"]

@@ -6,10 +6,10 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
 from catchfm.config import load_config
 from catchfm.data.views.tokens import FIRST_CODE, Tokens
-from catchfm.planning import NHIRD_CODES, sized_model
 from catchfm.plugins.fm.backbone import Backbone
 from catchfm.plugins.fm.heads import NextCodeNetwork, RiskNetwork
 from catchfm.plugins.fm.kernels.blocked_attention import BLOCK, BlockedAttention
+from catchfm.runs.plan import NHIRD_CODES, sized_model
 
 # Short ones share a masked call on a CPU, and long ones have their own.
 LENGTHS = [5, 1, 17, 150, 3]

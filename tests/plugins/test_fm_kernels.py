@@ -9,11 +9,11 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 from catchfm.config import load_config
-from catchfm.planning import sized_model
 from catchfm.plugins.fm.kernels import loss as kernels
 from catchfm.plugins.fm.kernels.loss import Softmaxes
 from catchfm.plugins.fm.kernels.varlen import working_flash_attn
 from catchfm.plugins.fm.output import OutputLayer
+from catchfm.runs.plan import sized_model
 from tests.plugins.histories import histories_of, random_samples
 from tests.plugins.test_fm import randomised
 

@@ -9,12 +9,12 @@ from torch.utils.data import default_convert
 from catchfm.config import load_config
 from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.fitting import Fitting
 from catchfm.plugins.fm.time_to_event import CANCERS, OUTCOMES, outcomes, time_to_event_batch
 from catchfm.plugins.fm.visit_pool import SUMMARY_WIDTH, HazardHead, VisitPoolEncoder
 from catchfm.plugins.fm.warm_start import best_forecast
-from catchfm.preparation import prepare
-from catchfm.run_folder import RunFolder
+from catchfm.runs.fit import Fitting
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import prepare
 from catchfm.training.saved import SavedModel
 from tests.plugins.histories import histories_of, random_samples, vocabulary_of
 from tests.small_runs import small_settings

@@ -5,8 +5,8 @@ from scipy.stats import chi2_contingency
 from catchfm.config import load_config
 from catchfm.data.views.grid import NO_CODE
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.fitting import new_model
-from catchfm.preparation import prepare
+from catchfm.runs.fit import new_model
+from catchfm.runs.prepare import prepare
 from catchfm.testing.planted import MARKERS, WORK_UP
 from catchfm.training.selection import code_ratios, signed_log_likelihood_ratio
 

@@ -8,7 +8,7 @@ from torch.utils.data import default_convert
 from catchfm.config import load_config
 from catchfm.data.views.tokens import FIRST_CODE
 from catchfm.errors import UserError
-from catchfm.fitting import new_model
+from catchfm.runs.fit import new_model
 from tests.plugins.histories import histories_of, random_samples, vocabulary_of
 
 SAMPLES = random_samples([3, 0, 25, 1, 12, 12], codes=10)

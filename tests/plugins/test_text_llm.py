@@ -13,8 +13,8 @@ from torch.utils.data import default_convert
 
 from catchfm.config import load_config
 from catchfm.errors import UserError
-from catchfm.fitting import new_model
 from catchfm.pipeline import run
+from catchfm.runs.fit import new_model
 from catchfm.testing.trial import Trial
 from catchfm.training.gradient import WEIGHTS
 from catchfm.training.steps import Phase

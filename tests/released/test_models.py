@@ -11,7 +11,7 @@ from pyarrow import csv
 
 import catchfm
 from catchfm.config import load_config, portable
-from catchfm.run_folder import RunFolder
+from catchfm.runs.folder import RunFolder
 from catchfm.training.saved import SavedModel
 
 FORMAT_1 = Path(__file__).with_name("format1")
@@ -54,7 +54,7 @@ def test_a_released_checkpoint_resumes_to_the_released_result(tmp_path):
 def test_a_released_run_keeps_its_rows_where_the_defaults_have_changed(tmp_path):
     """Without cover, that release kept people for five years after their last visit, and it counted repeats."""
     mess = {"cover": False, "repeats": 0.5, "leavers": 0.2}
-    data = {"patients": 600, "simulator": SIMULATOR | {"years": 7, "mess": mess}, "cache": tmp_path / "cache"}
+    data = {"patients": 2000, "simulator": SIMULATOR | {"years": 7, "mess": mess}, "cache": tmp_path / "cache"}
     today = {"data": data, "evaluation.resamples": 0, "out": tmp_path / "run"}
     then = catchfm.run("demographics", today | {"data.distinct": False, "cohort.seen_within_months": 60})
     recorded = RunFolder(then.path).settings()

@@ -5,11 +5,11 @@ import pytest
 import yaml
 
 from catchfm import pipeline
+from catchfm.base.storage import write_json
 from catchfm.config import portable
 from catchfm.errors import UserError
-from catchfm.scaling.laws import fit_laws, valleys
-from catchfm.scaling.sweep import Size, measure_sizes, plan, recommend
-from catchfm.storage import write_json
+from catchfm.studies.scaling.laws import fit_laws, valleys
+from catchfm.studies.scaling.sweep import Size, measure_sizes, plan, recommend
 from catchfm.tools.scaling_laws import Stage, command
 
 # Hoffmann et al.'s loss, whose best size grows as FLOPs^(BETA / (ALPHA + BETA)).

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from catchfm.sources.activity import Activity, Feeds
+from catchfm.sources.checks.activity import Activity, Feeds
+from catchfm.sources.checks.completeness import check_extract
 from catchfm.sources.codebook import COVER_ENDS, COVER_STARTS, Codebook
-from catchfm.sources.completeness import check_extract
 from catchfm.sources.rows import DAY, Rows
 
 DAYS = np.arange("2014-01-01", "2022-01-01", dtype="datetime64[D]")

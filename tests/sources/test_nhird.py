@@ -1,7 +1,7 @@
 from functools import cache
 from pathlib import Path
 
-from catchfm import recipes
+from catchfm.base import recipes
 from tests.sources.reading import about, converted, dropped, listed, write
 
 KEY = {"FEE_YM": "200903", "APPL_TYPE": "1", "HOSP_ID": "H1", "APPL_DATE": "20090405", "CASE_TYPE": "1"}

@@ -4,9 +4,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from catchfm import UserError, recipes
+from catchfm import UserError
+from catchfm.base import recipes
 from catchfm.config import parse_overrides
-from catchfm.fitting import pretrains
+from catchfm.runs.fit import pretrains
 from catchfm.studies.definition import cells, load_study
 from catchfm.studies.runner import Runner
 from catchfm.studies.study import run_study

@@ -5,10 +5,10 @@ import yaml
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from catchfm import pipeline
-from catchfm.assessment import read_scores
 from catchfm.config import load_config
-from catchfm.fitting import labelled_share
-from catchfm.preparation import prepare
+from catchfm.runs.fit import labelled_share
+from catchfm.runs.predict import read_scores
+from catchfm.runs.prepare import prepare
 from catchfm.training.saved import SavedModel
 from tests.small_runs import patients, predicted, small_settings
 

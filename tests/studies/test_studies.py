@@ -4,8 +4,8 @@ import pytest
 import yaml
 from sklearn.metrics import roc_auc_score
 
-from catchfm.assessment import read_scores
 from catchfm.config import load_config
+from catchfm.runs.predict import read_scores
 from catchfm.sources.convert import load_events
 
 TREES = {"config": "lightgbm", "cohort.task": "lung"}

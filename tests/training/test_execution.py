@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from catchfm.config import load_config
-from catchfm.planning import NHIRD_CODES, sized_model
+from catchfm.runs.plan import NHIRD_CODES, sized_model
 from catchfm.training import trainer
 from catchfm.training.hardware import USABLE_SHARE, Devices
 from catchfm.training.steps import Phase

@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 import catchfm
 from catchfm.config import load_config, parse_overrides
 from catchfm.errors import Stopped, UserError
-from catchfm.preparation import prepare
+from catchfm.runs.prepare import prepare
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
 from tests.training.small import outcome, run, small

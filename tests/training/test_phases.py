@@ -6,11 +6,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from catchfm import pipeline, planning
+from catchfm import pipeline
 from catchfm.config import load_config
 from catchfm.errors import UserError
-from catchfm.fitting import Fitting
-from catchfm.preparation import prepare
+from catchfm.runs import plan as planning
+from catchfm.runs.fit import Fitting
+from catchfm.runs.prepare import prepare
 from catchfm.testing.planted import WORK_UP
 from catchfm.training import hardware, phases
 from catchfm.training.config import PhaseConfig

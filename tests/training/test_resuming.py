@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from catchfm import pipeline
 from catchfm.config import load_config
 from catchfm.errors import Stopped, UserError
-from catchfm.run_folder import RunFolder
+from catchfm.runs.folder import RunFolder
 from catchfm.training.gradient import GradientPlugin
 from tests.training.small import outcome, run, small, start
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from catchfm.config import load_config
-from catchfm.planning import NHIRD_CODES, sized_model
+from catchfm.runs.plan import NHIRD_CODES, sized_model
 from catchfm.training.config import TUNING_METRICS
 from catchfm.training.hardware import Devices
 from catchfm.training.steps import Phase

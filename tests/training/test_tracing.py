@@ -13,8 +13,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from catchfm.config import load_config
 from catchfm.data.module import StepDataset
 from catchfm.data.streams import SampleStream
-from catchfm.fitting import Fitting, new_model
-from catchfm.preparation import prepare
+from catchfm.runs.fit import Fitting, new_model
+from catchfm.runs.prepare import prepare
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.hardware import Devices
 from catchfm.training.steps import Phase

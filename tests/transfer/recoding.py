@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm.data.mapping.crosswalks import shipped_gem
 from catchfm.sources.codes import spell
-from catchfm.transfer.crosswalks import shipped_gem
 
 
 def write_as_icd10(events, folder):

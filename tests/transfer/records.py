@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm.base.storage import digest, write_json
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
 from catchfm.data.shards import load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.sources.codes import modality
 from catchfm.sources.events import Events
-from catchfm.storage import digest, write_json
 
 
 def shards_of(folder, patients, descriptions=None, modalities=None):

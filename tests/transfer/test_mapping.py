@@ -1,10 +1,10 @@
 import pytest
 
+from catchfm.data.mapping import shards as mapping
+from catchfm.data.mapping.crosswalks import diagnosis_gems
+from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
-from catchfm.transfer import mapping
-from catchfm.transfer.crosswalks import diagnosis_gems
-from catchfm.transfer.mapping import with_mapping
 from tests.transfer.records import fitted, records, seen, shards_of
 
 NINTH = [["ICD9CM/162.9 ICD9CM/250.00 ICD9CM/401.9 ICD9CM/786.2 ATC/A", "ICD9CM/401.9 ICD9CM/401.1"]]

@@ -4,12 +4,12 @@ import sys
 import pytest
 
 import catchfm
+from catchfm.data.mapping.crosswalks import Crosswalk
+from catchfm.data.mapping.shards import with_mapping
 from catchfm.errors import UserError
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
-from catchfm.transfer.crosswalks import Crosswalk
 from catchfm.transfer.descriptions import SentenceEncoder, Tfidf
-from catchfm.transfer.mapping import with_mapping
 from catchfm.transfer.proposal import coverage, map_codes, propose
 from catchfm.transfer.supplied import read_crosswalk
 from tests.transfer import ehrshot

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from catchfm import storage
+from catchfm.base import storage
 from catchfm.data.archive import Archive, ArchiveWriter
 from catchfm.data.samples import Histories, Samples
 

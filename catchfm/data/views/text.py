@@ -10,13 +10,13 @@ from functools import cached_property
 
 import numpy as np
 
+from catchfm.base.storage import array_digest
 from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories
 from catchfm.data.views import tokens
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.tokens import Tokens, TokenView
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.storage import array_digest
 
 
 def phrases(vocabulary: Vocabulary) -> list[str]:

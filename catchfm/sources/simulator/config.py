@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from catchfm.base.schema import typed_date
 from catchfm.errors import UserError
-from catchfm.settings import typed_date
 
 _MESS_MAXIMA = {"run_out_months": 12, "run_out_share": 1, "repeats": 1, "strays": 1, "leavers": 1, "rule_outs": 1}
 

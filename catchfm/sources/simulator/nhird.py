@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from catchfm import recipes, storage
+from catchfm.base import recipes, storage
+from catchfm.base.progress import progress
 from catchfm.errors import UserError
-from catchfm.progress import progress
 from catchfm.sources import events
 from catchfm.sources.config import DataConfig
 from catchfm.sources.simulator import codes

@@ -7,7 +7,7 @@ from typing import Any, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
-from catchfm import recipes
+from catchfm.base import recipes
 from catchfm.errors import UserError, require_one_of, unknown
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import MODALITIES

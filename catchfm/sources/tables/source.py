@@ -12,9 +12,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.database import connect
+from catchfm.base.database import connect
+from catchfm.base.progress import progress
 from catchfm.errors import FULL_DISK, UserError, is_full_disk
-from catchfm.progress import progress
 from catchfm.sources.account import Tally
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset

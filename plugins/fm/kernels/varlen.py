@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
-from catchfm.progress import console
+from catchfm.base.progress import console
 
 # It takes q, k and v, then flash-attn's keywords: cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k and causal.
 VarlenKernel = Callable[..., Tensor]

@@ -1,0 +1,1 @@
+"""What a cohort gives away, and how its classes differ."""

@@ -1,0 +1,62 @@
+"""A cohort made of a user's labels. They are taken as they are: no eligibility rule applies."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from catchfm.cohort.codes import Kind
+from catchfm.cohort.database import EVENTS, CohortDatabase
+from catchfm.cohort.eligibility import FEATURES, IN_A_SPLIT, apply_criteria, attrition
+from catchfm.cohort.labels import read_labels
+from catchfm.errors import UserError
+
+# Models see whole days, so a day that goes on after the prediction time is hidden altogether.
+_CANDIDATES = f"""
+    WITH known AS (
+        SELECT DISTINCT people.subject_id, prediction_time, boolean_value, prediction_time::DATE AS t
+        FROM labels JOIN people ON labels.subject_id = people.{{key}}
+    ), latest AS (
+        SELECT subject_id, t, max(time) AS latest
+        FROM (SELECT *, time::DATE AS t FROM {EVENTS} JOIN kinds USING (code) WHERE kind & {Kind.RECORD} > 0)
+        SEMI JOIN known USING (subject_id, t) GROUP BY ALL
+    )
+    SELECT known.*, if(latest > prediction_time, t - 1, t) AS last_day FROM known LEFT JOIN latest USING (subject_id, t)
+"""
+
+
+def select_labelled(db: CohortDatabase) -> dict[str, Any]:
+    """Create `cohort` and an empty `in_gap`, and return their part of the audit."""
+    assert db.config.labels
+    labels = read_labels(db.config.labels)
+    db.connection.register("labels", labels)
+    conflicts = db.value(
+        """SELECT count(*) FROM (
+               FROM labels SELECT subject_id, prediction_time GROUP BY ALL HAVING count(DISTINCT boolean_value) > 1)"""
+    )
+    if conflicts:
+        raise UserError(
+            f"cohort.labels has both true and false for {conflicts:,} pairs of subject_id and prediction_time: "
+            "give it the labels of one task."
+        )
+    key = "subject_id" if pa.types.is_integer(labels["subject_id"].type) else "source_id"
+    apply_criteria(db, "assessed", _CANDIDATES.format(key=key), [IN_A_SPLIT])
+    db.run(
+        f"""CREATE VIEW cohort AS
+            SELECT subject_id, prediction_time, boolean_value, split, {FEATURES},
+                   false AS censored, NULL::INTEGER AS days_to_diagnosis
+            FROM assessed WHERE kept"""
+    )
+    db.run("CREATE VIEW in_gap AS FROM cohort LIMIT 0")
+    sources = {
+        "Rows of the label files": "labels",
+        "Without repeated rows": "(SELECT DISTINCT * FROM labels)",
+        "Patient is in the data": "assessed",
+    }
+    count = "SELECT $step AS step, count(*) AS rows, count(DISTINCT subject_id) AS patients FROM "
+    steps = [db.records(count + source, step=step)[0] for step, source in sources.items()]
+    if not steps[-1]["rows"]:
+        raise UserError(
+            f"None of the {steps[0]['patients']:,} patients of cohort.labels is in the data: their subject_id must be "
+            "the MEDS dataset's integer, or the source's own ID as text."
+        )
+    return {"attrition": [*steps, *attrition(db, "assessed", [IN_A_SPLIT])]}

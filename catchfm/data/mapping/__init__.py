@@ -1,0 +1,1 @@
+"""Reads one dataset's codes as another's."""

@@ -1,0 +1,112 @@
+"""Whether the people in front of a model are like those it was calibrated on, from counts alone."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from catchfm.data.samples import Samples
+from catchfm.data.vocabulary import UNKNOWN
+from catchfm.sources.checks.activity import system_feed
+
+_AGE_EDGES = np.arange(20, 100, 10)
+_COMMONEST = 100  # a vocabulary starts with its commonest codes
+# A share differs much if it is at least twice or half what it was, by this much in all and beyond chance.
+_RATIO, _LEAST_CHANGE, _STANDARD_ERRORS = 2.0, 0.02, 4.0
+# The shares of people in another age band, of common codes that differ and of further unknown events worth a remark.
+_MOVED_AGES, _CHANGED_CODES, _MORE_UNKNOWN = 0.2, 0.1, 0.1
+
+
+@dataclass(frozen=True)
+class Profile:
+    people: int
+    by_age: list[int]  # people in each ten-year band, then those of unknown age
+    mean_age: float | None
+    with_code: list[int]  # people who have each of the commonest codes, from ID 1 on
+    events: int
+    unknown: int
+    with_sex: int | None = None  # format 1 has neither this nor the next
+    with_system: dict[str, int] | None = None  # people who have a code of each system that the model knows
+
+    @classmethod
+    def of(cls, samples: Samples, codes: list[str]) -> Self:
+        """`codes` is the model's vocabulary."""
+        systems, system_of_id = np.unique([system_feed(code) for code in codes], return_inverse=True)
+        with_code = np.zeros(_COMMONEST + 1, np.int64)
+        with_system = np.zeros(len(systems), np.int64)
+        ages = []
+        events = unknown = with_sex = 0
+        for _, histories in samples.stream():
+            common = histories.codes <= _COMMONEST
+            with_code += _holders(histories.sample[common], histories.codes[common], len(with_code))
+            is_known = histories.codes != UNKNOWN
+            with_system += _holders(histories.sample[is_known], system_of_id[histories.codes[is_known]], len(systems))
+            events += len(is_known)
+            unknown += int((~is_known).sum())
+            with_sex += int(np.count_nonzero(histories.sex))
+            ages.append(histories.age)
+        age = np.concatenate(ages)
+        known = age[~np.isnan(age)]
+        by_age = np.bincount(np.searchsorted(_AGE_EDGES, known, "right"), minlength=len(_AGE_EDGES) + 1).tolist()
+        return cls(
+            people=len(age),
+            by_age=[*by_age, len(age) - len(known)],
+            mean_age=round(float(known.mean())) if len(known) else None,
+            with_code=with_code[1:].tolist(),
+            events=events,
+            unknown=unknown,
+            with_sex=with_sex,
+            with_system={
+                name: count for name, count in zip(systems.tolist(), with_system.tolist(), strict=True) if count
+            },
+        )
+
+    def differences(self, training: "Profile", codes: list[str]) -> list[str]:
+        """A sentence for each way in which these people differ much. `codes` is the model's vocabulary."""
+        remarks = self._of_ages(training), self._of_codes(training, codes), self._of_unknown_codes(training)
+        return [remark for remark in remarks if remark]
+
+    def _of_ages(self, training: "Profile") -> str | None:
+        now, then, error = self._shares(training, self.by_age, training.by_age)
+        moved = np.abs(now - then).sum() / 2
+        if moved < max(_MOVED_AGES, error.sum()):  # chance alone moves about 0.4 of that sum
+            return None
+        if abs(now[-1] - then[-1]) > moved / 2:
+            return f"Age is unknown for {now[-1]:.0%} of these people, and was for {then[-1]:.0%} in training."
+        return (
+            f"Ages differ much from the training data: the mean is {self.mean_age} here and was {training.mean_age}, "
+            f"and {moved:.0%} of these people would have to be in another decade of life for the two to match."
+        )
+
+    def _of_codes(self, training: "Profile", codes: list[str]) -> str | None:
+        now, then, error = self._shares(training, self.with_code, training.with_code)
+        change, present = np.abs(now - then), np.count_nonzero(now + then)
+        differs = (np.maximum(now, then) >= _RATIO * np.minimum(now, then)) & (change >= _LEAST_CHANGE)
+        differs &= change - 0.5 / self.people > _STANDARD_ERRORS * error  # with a correction for continuity
+        if differs.sum() <= _CHANGED_CODES * present:
+            return None
+        worst = int(np.argmax(change * differs))
+        return (
+            f"Codes differ much from the training data: {differs.sum()} of the model's {present} commonest are at "
+            f"least twice or half as common here. {now[worst]:.0%} of these people have {codes[worst + 1]}, "
+            f"against {then[worst]:.0%} in training."
+        )
+
+    def _of_unknown_codes(self, training: "Profile") -> str | None:
+        now, then = (profile.unknown / max(profile.events, 1) for profile in (self, training))
+        if now - then < _MORE_UNKNOWN:
+            return None
+        return f"The model does not know the codes of {now:.0%} of these events, against {then:.0%} in training."
+
+    def _shares(self, other: "Profile", own: list[int], others: list[int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The shares of each side's people, and the standard error of their difference."""
+        pooled = np.add(own, others) / (self.people + other.people)
+        error = np.sqrt(pooled * (1 - pooled) * (1 / self.people + 1 / other.people))
+        return np.divide(own, self.people), np.divide(others, other.people), error
+
+
+def _holders(sample: np.ndarray, item: np.ndarray, items: int) -> np.ndarray:
+    """How many samples have each item at least once."""
+    has = np.zeros((sample.max(initial=0) + 1, items), bool)
+    has[sample, item] = True
+    return has.sum(axis=0)

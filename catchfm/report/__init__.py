@@ -1,0 +1,1 @@
+"""Charts, templates and wording, for every page."""

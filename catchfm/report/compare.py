@@ -1,0 +1,117 @@
+"""Runs side by side, with paired intervals for each one's difference from the first."""
+
+import json
+from dataclasses import dataclass
+from functools import partial
+from os.path import commonpath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from catchfm.base.schema import flat
+from catchfm.errors import UserError
+from catchfm.evaluation.calibration import labels_of
+from catchfm.evaluation.evidence import Risks
+from catchfm.evaluation.intervals import bootstrap, number_patients
+from catchfm.metrics.tally import MetricTally
+from catchfm.report.charts import ranking_charts
+from catchfm.report.pages import write_page
+from catchfm.report.summary import print_comparison
+from catchfm.report.tables import write_csv
+
+_KEYS = ["subject_id", "prediction_time", "boolean_value"]
+_BOUNDS = ("value", "low", "high")
+_NUMBERS = (*_BOUNDS, "difference", "difference_low", "difference_high")
+_CSV = pa.schema(
+    dict.fromkeys(("run", "model", "metric", "reference"), pa.string()) | dict.fromkeys(_NUMBERS, pa.float64())
+)
+
+
+@dataclass(frozen=True)
+class _Run:
+    folder: Path
+    metrics: dict[str, Any]
+    settings: dict[str, Any]
+    rows: pa.Table
+    risks: Risks
+
+
+def compare(runs: list[Path], out: Path) -> None:
+    """Write compare.html and compare.csv in `out`, and print the main figures."""
+    folders = [run.resolve() for run in runs]
+    if len(folders) < 2 or len(set(folders)) < len(folders):
+        raise UserError("Give two or more different run folders to compare, each once.")
+    if out.is_file():
+        raise UserError(f"--out must be a folder, and {out} is a file.")
+    shared = commonpath([folder.parent for folder in folders])
+    named = {str(folder.relative_to(shared)): _read(run) for folder, run in zip(folders, runs, strict=True)}
+    reference, first = next(iter(named.items()))
+    for run in named.values():
+        _require_same_cohort(first, run)
+
+    labels = labels_of(first.rows)
+    patients = number_patients(first.rows["subject_id"].to_numpy())
+    tally = partial(MetricTally, specificity=first.metrics["target_specificity"], net_benefit_at=first.risks.threshold)
+    tallies = {name: tally(run.risks.risk, labels, run.risks.threshold, patients) for name, run in named.items()}
+    resampled = bootstrap(tallies, first.metrics["resamples"], first.metrics["seed"])
+    estimates = {name: result.estimates() for name, result in resampled.items()}
+    differences = {name: result.minus(resampled[reference]) for name, result in resampled.items() if name != reference}
+
+    records = [
+        {"run": name, "model": run.metrics["model"], "metric": metric, "reference": reference, **estimate}
+        | dict(zip(_NUMBERS[3:], differences.get(name, {}).get(metric, {}).values(), strict=False))
+        for name, run in named.items()
+        for metric, estimate in estimates[name].items()
+    ]
+    write_csv(out / "compare.csv", pa.Table.from_pylist(records, _CSV))
+    write_page(
+        out / "compare.html",
+        "compare.html",
+        m=first.metrics,
+        runs=named,
+        reference=reference,
+        estimates=estimates,
+        differences=differences,
+        settings=_differing([run.settings for run in named.values()]),
+        charts=ranking_charts({name: run.risks for name, run in named.items()}, labels),
+    )
+    print_comparison(estimates, differences, first.metrics["simulated"], out)
+
+
+def _read(folder: Path) -> _Run:
+    try:
+        metrics = json.loads((folder / "metrics.json").read_bytes())
+        if "held_out" not in metrics:
+            raise UserError(f"{folder} only pretrained, so it has no predictions to compare: fine-tune it first.")
+        with (folder / "predictions.parquet").open("rb") as file:
+            rows = pq.read_table(file).sort_by([(key, "ascending") for key in _KEYS])
+        config = yaml.safe_load((folder / "config.yaml").read_bytes())
+        risks = Risks(rows["predicted_boolean_probability"].to_numpy().astype(np.float64), metrics["threshold"])
+    except (FileNotFoundError, NotADirectoryError) as error:
+        missing = Path(error.filename).name
+        raise UserError(f"{folder} is not a finished run, as it has no {missing}: give a run's `out` folder.") from None
+    except (ValueError, KeyError, yaml.YAMLError):
+        raise UserError(f"The results in {folder} are damaged: delete its metrics.json, and run it again.") from None
+    settings = {key: value for key, value in flat(config).items() if value != {}}
+    return _Run(folder, metrics, settings, rows.select(_KEYS), risks)
+
+
+def _require_same_cohort(first: _Run, other: _Run) -> None:
+    if first.rows.equals(other.rows):
+        return
+    causes = [key for key in _differing([first.settings, other.settings]) if key.startswith(("data.", "cohort."))]
+    sizes = [f"{len(run.rows):,} held-out rows with {labels_of(run.rows).sum():,} cases" for run in (first, other)]
+    raise UserError(
+        f"{first.folder} ({sizes[0]}) and {other.folder} ({sizes[1]}) were tested on different cohorts: "
+        f"run both with the same {', '.join(causes) or 'data and cohort settings'}."
+    )
+
+
+def _differing(settings: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    keys = dict.fromkeys(key for run in settings for key in run if key not in ("out", "data.cache"))
+    values = {key: [run.get(key, "") for run in settings] for key in keys}
+    return {key: row for key, row in values.items() if any(value != row[0] for value in row)}

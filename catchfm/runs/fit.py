@@ -1,0 +1,243 @@
+"""A run's two phases on prepared data, from fresh weights or an earlier run's."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm.base import storage
+from catchfm.config import Config
+from catchfm.data.fitted_on import FittedOn
+from catchfm.data.samples import Samples
+from catchfm.data.vocabulary import Vocabulary
+from catchfm.errors import UserError
+from catchfm.runs.prepare import Prepared
+from catchfm.base.ranks import FIRST_RANK
+from catchfm.runs.folder import RunFolder
+from catchfm.training import phases
+from catchfm.training.gradient import Decoder
+from catchfm.training.plugin import Plugin
+from catchfm.training.registry import plugin_class
+from catchfm.training.saved import SavedModel
+from catchfm.training.trainer import make_trainer
+
+
+def new_model(config: Config, vocabulary: Vocabulary) -> Plugin:
+    return plugin_class(config.model["name"])(config.model_config, vocabulary)
+
+
+def pretrains(config: Config) -> bool:
+    return issubclass(plugin_class(config.model["name"]), Decoder) and not config.pretrain.skipped
+
+
+def earlier_vocabulary(config: Config) -> Vocabulary | None:
+    """The vocabulary of pretrain.start_from, unless pretraining goes on and lets it grow."""
+    start = _start(config)
+    return start.vocabulary if start and not pretrains(config) else None
+
+
+def labelled_share(rows: pa.Table, fraction: float, seed: int) -> pa.Table:
+    """The rows of that share of the cases' patients and of the others. A smaller share lies within a larger one."""
+    if fraction == 1:
+        return rows
+    patients, patient = np.unique(rows["subject_id"].to_numpy(), return_inverse=True)
+    is_case = np.bincount(patient, rows["boolean_value"].to_numpy()) > 0
+    order = np.random.default_rng(seed).permutation(len(patients))
+    cases = order[is_case[order]]
+    others = order[~is_case[order]]
+    kept = [group[: ceil(fraction * len(group))] for group in (cases, others)]
+    return rows.filter(np.isin(patient, np.concatenate(kept)))
+
+
+def without_patients(rows: pa.Table, subject_ids: pa.Array) -> pa.Table:
+    return rows.filter(~pc.field("subject_id").isin(subject_ids)) if len(subject_ids) else rows
+
+
+def require_unseen_cases(data: Prepared, seen: dict[str, pa.Array]) -> None:
+    """Refuse a split in which too little is left without the patients whom the model has seen."""
+    assert data.cohort
+    for split, patients in seen.items():
+        for rows in (data.cohort.population(split), data.cohort.rows(split)):
+            labels = without_patients(rows, patients)["boolean_value"].to_numpy()
+            if labels.all() or not labels.any():
+                raise UserError(
+                    f"Without the patients on whom the model was fitted, the {split} split has {labels.sum():,} cases "
+                    f"in {len(labels):,} rows: use other patients, or the splits that the model was fitted with."
+                )
+
+
+def check_model(config: Config) -> None:
+    """Refuse what can be refused before any data is read."""
+    if config.train.skipped and not pretrains(config):
+        raise UserError("There is nothing to do: training has no steps, and nothing is pretrained.")
+    model = new_model(config, Vocabulary.empty())
+    make_trainer(model, config.trainer)
+    if start := _start(config):
+        if not isinstance(model, Decoder) or start.card["plugin"] != config.model["name"]:
+            raise UserError(
+                f"{config.model['name']} cannot start from the {start.card['plugin']} in pretrain.start_from."
+            )
+        for key in model.architecture:
+            if (needed := getattr(start.config, key)) != config.model[key]:
+                raise UserError(f"The weights of pretrain.start_from need model.{key}={needed}.")
+
+
+@dataclass
+class Fitting:
+    config: Config
+    data: Prepared
+    folder: RunFolder
+    # A model that stores its training data is never written, so only this can evaluate it.
+    _unsaved_model: Plugin | None = field(default=None, init=False, repr=False)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        if earlier := earlier_vocabulary(self.config):
+            return earlier
+        start = _start(self.config)
+        known = start.vocabulary if start else Vocabulary.empty()
+        # A code that comes only after all that the model learns from must count as unknown.
+        until = self.data.end if pretrains(self.config) else pc.max(self.data.rows("train")["last_day"]).as_py()
+        patients = self.data.index_rows(*self._vocabulary_splits)
+        return known.grown(self.data.shards, patients, self.config.vocabulary, until)
+
+    @cached_property
+    def seen(self) -> pa.Array:
+        """The tuning and held-out patients on whom the weights of pretrain.start_from were fitted."""
+        tested = self.data.patients("tuning", "held_out")
+        return self._inherited.among(tested, self.data.shards) if self._inherited else pa.array([], pa.int64())
+
+    def run(self, model: Plugin | None = None) -> dict[str, Any]:
+        """Fit what is not yet fitted, and return what metrics.json says of it.
+
+        A caller that wants the trained model in memory passes one from `new_model`.
+        """
+        start = _start(self.config)
+        # What would refuse training must do so before any time goes into pretraining.
+        labelled = self._labelled_samples() if self.data.cohort else None
+        if FIRST_RANK:
+            self.fitted_on().save(self.folder.fitted_on)
+
+        summary: dict[str, Any] = {"resumed_from_step": 0, "left_out_as_fitted_on": len(self.seen)}
+        if pretrains(self.config):
+            job = self._job("pretrain", start, self.folder.pretrained if labelled else self.folder.model)
+            summary["resumed_from_step"] += job.steps_done
+            summary["pretrain"] = self._pretrain(job)
+            start = SavedModel(job.result)
+        if labelled:
+            job = self._job("train", start, self.folder.model)
+            summary["resumed_from_step"] += job.steps_done
+            summary["train"] = self._train(model or self.new_model(), *labelled, job)
+        if FIRST_RANK:
+            storage.remove(self.folder.checkpoints)
+        return summary
+
+    def new_model(self) -> Plugin:
+        return new_model(self.config, self.vocabulary)
+
+    def fitted_model(self) -> Plugin:
+        """After `run`. It is loaded from its folder, as `score` would load it, unless it could not be saved."""
+        return self._unsaved_model or SavedModel(self.folder.model).load()
+
+    @property
+    def model_folders(self) -> dict[str, Path]:
+        """Where each phase leaves its model."""
+        return {"pretrain": self.folder.pretrained, "train": self.folder.model}
+
+    def fitted_on(self) -> FittedOn:
+        shards = self.data.shards
+        splits = ("pretrain", "train") if self.data.cohort else self._vocabulary_splits
+        record = FittedOn.of(self.data.patients(*splits), shards, pretraining=True)
+        if self.data.cohort:
+            record += FittedOn.of(self.data.patients("tuning"), shards, pretraining=False)
+        return record + self._inherited if self._inherited else record
+
+    def _labelled_samples(self) -> tuple[Samples, Samples]:
+        """Those of train and of tuning."""
+        rows = labelled_share(self.data.rows("train"), self.config.train.label_fraction, self.config.seed)
+        train = self.data.samples(rows, self.vocabulary)
+        tuning = self.data.samples(without_patients(self.data.rows("tuning"), self.seen), self.vocabulary)
+        if self.config.pretrain.start_from:
+            train.require_known_codes()
+            require_unseen_cases(self.data, {"tuning": self.seen, "held_out": self.seen})
+        return train, tuning
+
+    def _pretrain(self, job: phases.PhaseJob) -> dict[str, Any]:
+        model = self.new_model()
+        assert isinstance(model, Decoder)
+        records = self.data.records(self.config.cohort.pretrain_split, self.vocabulary)
+        tuning = self.data.records("tuning", self.vocabulary)
+        saved = phases.pretrain(model, records, tuning, self.config.pretrain, job)
+        state = saved.card["training"]
+        _, last_loss = state["curves"]["tuning_loss"][-1]
+        return {
+            "loss": last_loss,
+            "vocabulary_size": len(saved.vocabulary),
+            "steps": state["step"],
+            "tokens": state["step"] * self.config.pretrain.batch_size * model.record_view().context,
+            "seconds": state["seconds"],
+            **_speed(state, "tokens"),
+        }
+
+    def _train(self, model: Plugin, train: Samples, tuning: Samples, job: phases.PhaseJob) -> dict[str, Any]:
+        state = phases.train(model, train, tuning, self.config.train, job).card["training"]
+        if model.stores_training_data:
+            self._unsaved_model = model
+        return {
+            "steps": state["step"],
+            "best_step": state["best_step"],
+            "seconds": state["seconds"],
+            "rows": len(train),
+            "cases": int(train.labels.sum()),
+            **_speed(state, "samples"),
+        }
+
+    @cached_property
+    def _inherited(self) -> FittedOn | None:
+        start = _start(self.config)
+        if start is None:
+            return None
+        run = RunFolder(start.path.parent)
+        everyone = FittedOn.load(run.fitted_on)
+        if start.path == run.pretrained:
+            return everyone.in_pretraining().inherited()
+        return everyone.inherited()
+
+    @property
+    def _vocabulary_splits(self) -> tuple[str, ...]:
+        """Weights that pretrain on patients set aside owe nothing to the others, so any fold may start from them."""
+        return (self.config.cohort.pretrain_split,) if pretrains(self.config) else ("pretrain", "train")
+
+    def _job(self, phase: str, start: SavedModel | None, result: Path) -> phases.PhaseJob:
+        return phases.PhaseJob(
+            plugin=self.config.model["name"],
+            seed=self.config.seed,
+            trainer=self.config.trainer,
+            start_from=start,
+            checkpoints=self.folder.checkpoints / phase,
+            logs=self.folder.path / "logs" / phase,
+            result=result,
+            specificity=self.config.evaluation.specificity,
+        )
+
+
+def _start(config: Config) -> SavedModel | None:
+    """The pretrained weights of the run that pretrain.start_from names, or the model folder that it names."""
+    if not config.pretrain.start_from:
+        return None
+    return SavedModel(RunFolder(Path(config.pretrain.start_from).expanduser()).earliest_model)
+
+
+def _speed(state: dict[str, Any], unit: str) -> dict[str, Any]:
+    """Of the steps after the warm-up, without validation and checkpoints."""
+    seconds = state["timed_seconds"]
+    speed = {f"{unit}_per_second": state["timed_targets"] / seconds if seconds else None}
+    if state.get("seconds_at_peak"):
+        speed["mfu"] = state["seconds_at_peak"] / seconds
+    speed["execution"] = state.get("execution", {})
+    return speed

@@ -1,0 +1,32 @@
+"""The migration of run folders of format 1, whose config.yaml lacks the keys that now choose their rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from catchfm.base import recipes
+from catchfm.config import Config
+from catchfm.sources.checks.activity import ALL
+from catchfm.sources.convert import load_events
+from catchfm.sources.events import Events
+
+
+def format_1_rules(config: Config, recorded: dict[str, Any]) -> Config:
+    """The config with that release's behaviour in place of today's defaults."""
+    recipe = recipes.read("source", config.data.source)
+    was_distinct = recipe.get("distinct", "nhird" in (config.data.source, recipe.get("extends")))
+    data = replace(config.data, distinct=was_distinct, start="0001-01-01", accept=["all"], inferred_cover=False)
+    events = load_events(data)
+    if not (data.end or events.info["shifted_dates"]):
+        data.end = _end_of_last_busy_month(events)
+    cohort = replace(config.cohort, seen_within_months=config.cohort.history_months, history_from="record")
+    cohort.task = cohort.task or recorded["cohort"]["task"]
+    return replace(config, data=data, cohort=cohort)
+
+
+def _end_of_last_busy_month(events: Events) -> str:
+    visits = events.visits_by_month[ALL]
+    least = 0.05 * np.median(list(visits.values()))
+    month = np.datetime64(max(month for month, count in visits.items() if count >= least))
+    return str(month + np.timedelta64(1, "M") - np.timedelta64(1, "D"))

@@ -1,0 +1,130 @@
+"""A fitted model's scores on a cohort's tuning and held-out rows, and the results that follow from them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from catchfm.base import storage
+from catchfm.cohort.build import population_config
+from catchfm.config import recorded
+from catchfm.data.samples import Samples
+from catchfm.evaluation.drift import Profile
+from catchfm.errors import UserError
+from catchfm.evaluation.calibration import Calibration, probability
+from catchfm.report.results import Evidence, write_results
+from catchfm.runs.fit import without_patients
+from catchfm.runs.prepare import Prepared
+from catchfm.evaluation.reliance import ExtractRecord
+from catchfm.runs.screener import Screener, with_log_odds
+from catchfm.sources.simulator.truth import true_risk
+from catchfm.sources.checks.span import Span
+from catchfm.training.plugin import Plugin
+from catchfm.training.prediction import predict
+from catchfm.training.saved import SavedModel
+
+_SCORES = "scores.parquet"
+_KEPT = ["subject_id", "prediction_time", "boolean_value", "age", "sex", "visits", "prior_cancer", "log_odds"]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """`parts` holds rows with their log-odds: the population's under each split's name, `in_gap`, and a case-control
+    design's own as `design_tuning` and `design_held_out`."""
+
+    data: Prepared
+    model: Plugin
+    parts: dict[str, pa.Table]
+
+    def calibrated(self, saved: SavedModel, trained_on_cases_and_controls: bool) -> Screener:
+        rules = self.data.config.cohort
+        specificity = self.data.config.evaluation.specificity
+        calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
+        extract = ExtractRecord.of(Span(self.data.events, self.data.config.data))
+        return Screener(saved, population_config(rules), calibration, specificity, self.profile("tuning"), extract)
+
+    def profile(self, part: str) -> Profile:
+        """Of each patient's latest row, whose history is the most like that of someone who is scored today."""
+        rows = self.parts[part]
+        latest = rows.filter(np.append(np.diff(rows["subject_id"].to_numpy()) != 0, True))
+        return Profile.of(self._samples(latest), self.model.vocabulary.codes)
+
+    def write_scores(self, folder: Path, calibration: Calibration) -> None:
+        """A design's own rows keep the model's uncalibrated probability, which is what papers report."""
+        tables = []
+        for part, rows in self.parts.items():
+            risk = probability(rows["log_odds"].to_numpy()) if part.startswith("design") else calibration.risk(rows)
+            named = rows.select(_KEPT).append_column("part", pa.repeat(part, len(rows)))
+            tables.append(named.append_column("risk", pa.array(risk, pa.float32())))
+        with storage.atomic(folder / _SCORES) as partial, partial.open("wb") as file:
+            pq.write_table(_joined(tables), file)
+
+    def write_results(
+        self, folder: Path, calibration: Calibration, phases: dict[str, Path], extra: dict[str, Any]
+    ) -> dict[str, Any]:
+        """`phases` are the model folders whose training curves the report shows, where they exist."""
+        data = self.data
+        config = data.config
+        held_out = self.parts["held_out"]
+        rules = config.cohort
+        cards = {name: SavedModel(path).card for name, path in phases.items() if path.exists()}
+        assert data.cohort
+        first_codes = not rules.labels and rules.confirm == "none"
+        window = (rules.gap_months, rules.horizon_months)
+        evidence = Evidence(
+            cohort=data.cohort,
+            calibration=calibration,
+            tuning=self.parts["tuning"],
+            held_out=held_out,
+            in_gap=self.parts["in_gap"],
+            design_held_out=self.parts.get("design_held_out"),
+            true_risk=true_risk(data.events, rules.task or "", held_out, *window) if first_codes else None,
+            source=data.events.info,
+            model=config.model["name"],
+            config=recorded(config),
+            curves={name: card["training"]["curves"] for name, card in cards.items()},
+            extra=extra | {"codes": self._samples(held_out).count_codes()},
+        )
+        return write_results(folder, evidence, config.evaluation, config.seed)
+
+    def _samples(self, rows: pa.Table) -> Samples:
+        return self.data.samples(rows, self.model.vocabulary)
+
+
+def predict_splits(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> Predictions:
+    """Score the splits that `seen` names, without the patients that it lists. Every rank must call this."""
+    cohort = data.cohort
+    parts = dict[str, pa.Table]()
+    assert cohort
+    for split, patients in seen.items():
+        found = {split: cohort.population(split)}
+        if cohort.case_control:
+            found[f"design_{split}"] = cohort.rows(split)
+        if split == "held_out":
+            found["in_gap"] = cohort.in_gap()
+        parts |= {part: without_patients(rows, patients) for part, rows in found.items()}
+    keys = _joined([rows.select(["subject_id", "last_day"]) for rows in parts.values()])
+    log_odds = predict(model, data.samples(keys, model.vocabulary), data.config.trainer)
+    pieces = np.split(log_odds, np.cumsum([len(rows) for rows in parts.values()])[:-1])
+    return Predictions(data, model, dict(zip(parts, map(with_log_odds, parts.values(), pieces), strict=True)))
+
+
+def has_scores(folder: Path) -> bool:
+    return (folder / _SCORES).exists()
+
+
+def read_scores(folder: Path, part: str) -> pa.Table:
+    with (folder / _SCORES).open("rb") as file:
+        try:
+            return pq.ParquetFile(file).read().filter(pc.field("part") == part)
+        except pa.ArrowInvalid:
+            raise UserError(f"{file.name} is damaged. Delete it and any metrics.json there, and run again.") from None
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    # The files differ in which columns they declare to have no nulls.
+    return pa.concat_tables(tables, promote_options="default")
