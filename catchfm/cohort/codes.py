@@ -62,7 +62,7 @@ _KINDS = f"""
         WHERE if(prefix, left(replace(value, '.', ''), length(low)) BETWEEN low AND high, low IN (value, '*'))
           AND (own OR NOT exact)
     ), members AS (
-        -- An ICD code is assessed by its own spelling, if the set has codes of that system; any other by its parents too.
+        -- An ICD code is judged by its own spelling, if the set has codes of that system; any other by its parents too.
         SELECT code, kind, bool_or(past) AS past
         FROM hits JOIN (SELECT code, system FROM spelt WHERE own) USING (code) GROUP BY code, kind, system
         HAVING coalesce(

@@ -85,7 +85,7 @@ def apply_criteria(
 
 
 def attrition(db: CohortDatabase, table: str, rules: list[Rule]) -> list[dict[str, Any]]:
-    """The rows and patients of a assessed table that are left after each rule."""
+    """The rows and patients of an assessed table that are left after each rule."""
     rows = dict(db.run(f"SELECT passed, count(*) FROM {table} GROUP BY ALL").fetchall())
     furthest = f"SELECT max(passed) AS passed FROM {table} GROUP BY subject_id"
     patients = dict(db.run(f"SELECT passed, count(*) FROM ({furthest}) GROUP BY ALL").fetchall())
@@ -100,7 +100,7 @@ def attrition(db: CohortDatabase, table: str, rules: list[Rule]) -> list[dict[st
 
 
 def labelled(label: str, follow_up_to: str) -> str:
-    """SQL for a cohort's columns, from a assessed table's."""
+    """SQL for a cohort's columns, from an assessed table's."""
     return f"""
         subject_id, t::TIMESTAMP AS prediction_time, coalesce({label}, false) AS boolean_value, split, {FEATURES},
         NOT boolean_value AND coalesce(least(death, covered_to) < {follow_up_to}, false) AS censored,
