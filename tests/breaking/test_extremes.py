@@ -56,7 +56,8 @@ def test_they_are_scored_and_given_reasons(site, tmp_path, name):
     }
     (tmp_path / "data").mkdir()
     pq.write_table(pa.table(events), tmp_path / "data" / "0.parquet")
-    data, out = (f"data.path={tmp_path}", f"data.cache={tmp_path / 'cache'}"), tmp_path / "list.csv"
+    data = f"data.path={tmp_path}", f"data.cache={tmp_path / 'cache'}", "data.distinct=false", "data.accept=[all]"
+    out = tmp_path / "list.csv"
     options = "--as-of", PREDICTION_TIME.date(), "--top", 3, "--reasons", 1, "--out", out
     ended = command("score", getattr(site, name), *data, *options).succeeded()
     assert "0 of their 2,000,001 events" in ended.output
@@ -66,7 +67,10 @@ def test_they_are_scored_and_given_reasons(site, tmp_path, name):
 
 
 def test_a_cohort_with_no_cases_is_refused_and_its_folder_stays_free(site, tmp_path):
-    assert "no patient has the outcome" in command(*site.run(TREES, tmp_path, "cohort.labels=null")).refusal()
+    assert (
+        "no patient has the outcome"
+        in command(*site.run(TREES, tmp_path, "cohort.labels=null", "data.accept=[all]")).refusal()
+    )
     command(*site.run(TREES, tmp_path)).succeeded()
 
 

@@ -81,7 +81,11 @@ def test_other_data_is_read_with_the_models_own_vocabulary(tmp_path):
     assert similar.require_known_codes() == {"events": 3, "unknown": 1}
     with pytest.raises(UserError, match="2 of the 3 events"):
         samples_of(people("ICD9CM/002.0", "ICD9CM/401.9", "ICD9CM/460"), vocabulary, row).require_known_codes()
-    huge = shards_of(tmp_path, {1: ["2010-01-01 ICD9CM/460"] * 99} | {n: ["2010-01-01 ICD9CM/002.0"] for n in (2, 3)})
+    huge = shards_of(
+        tmp_path,
+        {1: [f"{year}-01-01 ICD9CM/{460 + n}" for year in (2008, 2009, 2010) for n in range(33)]}
+        | {n: ["2010-01-01 ICD9CM/002.0"] for n in (2, 3)},
+    )
     assert samples_of(huge, vocabulary, [(n, "2010-01-01") for n in (1, 2, 3)]).require_known_codes()["unknown"] == 99
     with pytest.raises(UserError, match="modality"):
         samples_of(people("ATC/N02BE01"), vocabulary, row).require_known_codes()

@@ -72,7 +72,7 @@ def test_commands_and_keys_in_the_prose_exist(page):
         if words[1:2] == ["study"] and words[2:] and not words[2].startswith("--"):
             recipes.locate("study", words[2])
         for key in re.findall(r"(?<![\w./])(?:data|cohort|vocabulary|pretrain|train|evaluation)\.[a-z_]+", span):
-            assert key in keys or Path(key).suffix in (".parquet", ".py"), span
+            assert key in keys or Path(key).suffix in (".parquet", ".py", ".html"), span
 
 
 def test_every_key_is_described():

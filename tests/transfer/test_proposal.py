@@ -103,7 +103,12 @@ def test_the_written_map_is_what_score_takes(decoder, tmp_path):
     )
     with pytest.raises(UserError, match="map_codes"):
         catchfm.load(decoder).score("last", site)
-    assert catchfm.load(decoder).score("last", [*site, f"vocabulary.code_map={file}"]).codes["unknown"] == 0
+    assert (
+        catchfm.load(decoder)
+        .score("last", [*site, f"vocabulary.code_map={file}", "data.accept=[all]"])
+        .codes["unknown"]
+        == 0
+    )
 
 
 def test_an_icd9_model_keeps_its_precision_on_icd10(decoder, tmp_path):
@@ -119,10 +124,16 @@ def test_an_icd9_model_keeps_its_precision_on_icd10(decoder, tmp_path):
 
 
 def test_a_model_of_icd9_claims_scores_mimic(public_data, tmp_path):
-    claims = {"data.source": "synpuf", "data.path": public_data / "synpuf-inpatient" / "sample_01"}
+    claims = {
+        "data.source": "synpuf",
+        "data.end": "2010-12-31",
+        "data.path": public_data / "synpuf-inpatient" / "sample_01",
+    }
     cohort = {"cohort.task": "heart_attack", "cohort.gap_months": 0, "cohort.min_history_months": 0}
     rest = {"data.cache": tmp_path / "cache", "out": tmp_path / "run", "model.rounds": 5, "evaluation.resamples": 0}
     run = catchfm.run("lightgbm", claims | cohort | rest)
-    ranking = run.score("last", {"data.source": "mimic", "data.path": public_data / "mimic-iv-demo"})
+    ranking = run.score(
+        settings={"data.source": "mimic", "data.path": public_data / "mimic-iv-demo", "data.accept": ["cover"]}
+    )
     assert len(ranking.table) > 50
     assert ranking.codes["unknown"] < 0.15 * ranking.codes["events"]
