@@ -28,15 +28,22 @@ class DemographicBaseline:
 
     @classmethod
     def fit(
-        cls, age: np.ndarray, sex: np.ndarray, visits: np.ndarray, days_since_visit: np.ndarray, labels: np.ndarray
+        cls,
+        age: np.ndarray,
+        sex: np.ndarray,
+        visits: np.ndarray,
+        days_since_visit: np.ndarray,
+        labels: np.ndarray,
+        weights: np.ndarray | None = None,
     ) -> Self:
         labels = np.asarray(labels, bool)
-        require_both_classes(labels, "training")
+        require_both_classes(labels if weights is None else labels[weights > 0], "training")
         # Rows that nearly agree are fitted as one, which bounds time and memory.
         inputs = _rounded(age, 1 / 2), sex, _rounded(_log(visits), 1 / 8), _rounded(_log(days_since_visit), 1 / 4)
         parts = [np.unique(part, return_inverse=True) for part in (*inputs, labels)]
         keys = np.ravel_multi_index([index for _, index in parts], [len(values) for values, _ in parts])
-        _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        _, first, cell = np.unique(keys, return_index=True, return_inverse=True)
+        counts = np.bincount(cell, weights)
         terms = _terms(*(values[first] for values in inputs))
         intercept, *coefficients = fit_logistic(terms, labels[first], counts[None], ridge=1.0)[0].tolist()
         return cls(intercept, coefficients)

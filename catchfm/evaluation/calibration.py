@@ -41,11 +41,11 @@ class Calibration:
     def fit(cls, tuning: pa.Table, case_control: bool, specificity: float) -> "Calibration":
         labels = labels_of(tuning)
         log_odds = _log_odds(tuning)
-        require_both_classes(labels, "tuning")
+        weights = weights_of(tuning)[None]
+        require_both_classes(labels[weights[0] > 0], "tuning")
         centre = float(log_odds.mean())
         spread = float(log_odds.std()) if np.ptp(log_odds) else 1.0
         score = (log_odds - centre) / spread
-        weights = np.ones((1, len(labels)))
         person = age_and_sex_terms(*demographics_of(tuning)) if case_control else np.empty((len(labels), 0))
         terms = np.column_stack([score * _SLOPE_PRIOR, person])
         intercept, slope, *others = fit_logistic(terms, labels, weights, ridge=1.0)[0].tolist()
@@ -68,18 +68,23 @@ class Calibration:
 
     def _with_threshold(self, tuning: pa.Table, specificity: float) -> "Calibration":
         risk = self.risk(tuning)
-        controls = ~labels_of(tuning)
-        threshold = threshold_at(risk, ~controls, specificity)
-        intended = int((1 - specificity) * controls.sum() + 1e-9)
-        flagged = int((risk[controls] >= threshold).sum())
+        weights = weights_of(tuning)
+        controls = ~labels_of(tuning) & (weights > 0)
+        threshold = threshold_at(risk, labels_of(tuning), specificity, weights)
+        intended = int((1 - specificity) * weights[controls].sum() + 1e-9)
+        flagged = weights[controls & (risk >= threshold)].sum()
         tie_risk = risk[risk < threshold].max()
         # Nothing speaks for screening those at the lowest risk of all, however short the list.
         if flagged >= _FULL_ENOUGH * intended or tie_risk == risk.min():
             return replace(self, threshold=threshold)
-        lots = np.sort(_lots(tuning)[controls & (risk == tie_risk)])
+        tied = controls & (risk == tie_risk)
+        lots = _lots(tuning)[tied]
+        order = np.argsort(lots)
+        drawn = np.cumsum(weights[tied][order])
         wanted = intended - flagged
+        first_left_out = lots[order[np.searchsorted(drawn, wanted, side="right")]]
         # No more than keeps the specificity on these rows, and rounded so that it is nobody's own lot.
-        share = float(np.floor(1e4 * min(wanted / len(lots), lots[wanted])) / 1e4)
+        share = float(np.floor(1e4 * min(wanted / drawn[-1], first_left_out)) / 1e4)
         just_above = float(np.nextafter(np.float32(tie_risk), np.float32(1)))
         return replace(self, threshold=just_above, tie_risk=float(tie_risk), tie_share=share)
 
@@ -92,6 +97,11 @@ def probability(log_odds: np.ndarray) -> np.ndarray:
 
 def labels_of(rows: pa.Table) -> np.ndarray:
     return rows["boolean_value"].to_numpy()
+
+
+def weights_of(rows: pa.Table) -> np.ndarray:
+    """Each row's censoring weight. The rows that version 0.1.0 stored have none, and each counts once."""
+    return rows["weight"].to_numpy().astype(np.float64) if "weight" in rows.column_names else np.ones(len(rows))
 
 
 def _lots(rows: pa.Table) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.evaluation.baseline import DemographicBaseline, demographics_of
-from catchfm.evaluation.calibration import Calibration, labels_of
+from catchfm.evaluation.calibration import Calibration, labels_of, weights_of
 
 if TYPE_CHECKING:
     from catchfm.cohort.cohort import Cohort
@@ -45,11 +45,11 @@ class Risks:
 
 def floor_risks(fitted_on: pa.Table, tuning: pa.Table, rows: pa.Table, specificity: float) -> Risks:
     """The floor's risks for `rows`, calibrated and given a threshold on `tuning` as a model is."""
-    floor = DemographicBaseline.fit(*_inputs(fitted_on), labels_of(fitted_on))
+    floor = DemographicBaseline.fit(*_inputs(fitted_on), labels_of(fitted_on), weights_of(fitted_on))
 
     def scored(table: pa.Table) -> pa.Table:
-        log_odds = pa.array(floor.log_odds(*_inputs(table)))
-        return table.select(["subject_id", "boolean_value"]).append_column("log_odds", log_odds)
+        kept = {"subject_id": table["subject_id"], "boolean_value": table["boolean_value"], "weight": weights_of(table)}
+        return pa.table(kept | {"log_odds": floor.log_odds(*_inputs(table))})
 
     calibration = Calibration.fit(scored(tuning), False, specificity)
     return Risks(calibration.risk(scored(rows)), calibration.threshold)

@@ -24,16 +24,17 @@ class Bootstrap:
 
     def __init__(self, tally: MetricTally, chunks: list[Values]) -> None:
         self.values = tally.values()
-        self._proportions = tally.confusion().proportions()
-        self._tp = self._proportions["sensitivity"][0]
+        self._counted = tally.counted().proportions()
+        self._weighted = tally.confusion().proportions()
+        self._tp = self._counted["sensitivity"][0]
         self.draws = {name: np.concatenate([[], *(chunk[name] for chunk in chunks)]) for name in self.values}
 
     def estimates(self) -> Estimates:
         bounds = {name: _percentiles(draws) for name, draws in self.draws.items()}
         # Resamples of 0 cases found in 8 all say 0%. With so few, an interval is never narrower than Wilson's.
-        few = {name: counts for name, counts in self._proportions.items() if min(counts) < _FEW and sum(counts)}
+        few = {name: self._in_rows(name) for name, rows in self._counted.items() if min(rows) < _FEW and sum(rows)}
         # AUROC varies no more than a share of the rarer class does.
-        if 0 < (rarer := min(self._proportions["prevalence"])) < _FEW:
+        if 0 < (rarer := min(self._counted["prevalence"])) < _FEW:
             few["auroc"] = rarer * self.values["auroc"], rarer * (1 - self.values["auroc"])
         for name, (successes, failures) in few.items():
             bounds[name] = _hull(bounds[name], wilson(successes, failures))
@@ -45,6 +46,12 @@ class Bootstrap:
             if bounds[name][1] == 0:
                 bounds[name][1] = np.nan  # no case to resample, so no upper bound
         return {name: _estimate(value, bounds[name]) for name, value in self.values.items()}
+
+    def _in_rows(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A share's weighted successes and failures, scaled to the number of rows that they rest on."""
+        successes, failures = self._weighted[name]
+        scale = sum(self._counted[name]) / (successes + failures)
+        return successes * scale, failures * scale
 
     def minus(self, other: "Bootstrap") -> Estimates:
         """Paired differences from a tally that was resampled together with this one."""

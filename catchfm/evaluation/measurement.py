@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.evaluation.calibration import labels_of, probability
+from catchfm.evaluation.calibration import labels_of, probability, weights_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
 from catchfm.evaluation.intervals import bootstrap, finite, number_patients
 from catchfm.evaluation.subgroups import subgroups
-from catchfm.metrics.formulas import confusion_at, screening, threshold_at
+from catchfm.metrics.formulas import screening_at, threshold_at
 from catchfm.metrics.tally import MetricTally
 
 _OPERATING_SPECIFICITIES = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9)
@@ -30,7 +30,8 @@ def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
         "demographics": floor_risks(fitted_on, tuning, rows, specificity),
     }
     if evidence.true_risk is not None:
-        risks["ceiling"] = Risks(evidence.true_risk, threshold_at(evidence.true_risk, labels_of(rows), specificity))
+        threshold = threshold_at(evidence.true_risk, labels_of(rows), specificity, weights_of(rows))
+        risks["ceiling"] = Risks(evidence.true_risk, threshold)
     return risks
 
 
@@ -38,6 +39,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
     rows = evidence.held_out
     model = risks["held_out"]
     labels = labels_of(rows)
+    weights = weights_of(rows)
     patients = _patients(rows)
     by_year = not evidence.source.get("shifted_dates")
     groups = list(subgroups(rows, patients, model.flagged, config.min_count, by_year=by_year))
@@ -46,11 +48,18 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
     )
 
     tallies: dict[str | int, MetricTally] = {
-        key: tally(r.risk, labels, r.threshold, patients) for key, r in risks.items()
+        key: tally(r.risk, labels, r.threshold, patients, weights=weights) for key, r in risks.items()
     }
     for index, group in enumerate(groups):
         if (inside := group.rows) is not None:
-            tallies[index] = tally(model.risk[inside], labels[inside], model.threshold, patients[inside], brief=True)
+            tallies[index] = tally(
+                model.risk[inside],
+                labels[inside],
+                model.threshold,
+                patients[inside],
+                weights=weights[inside],
+                brief=True,
+            )
     resampled = bootstrap(tallies, config.resamples, seed)
     estimates = {key: result.estimates() for key, result in resampled.items()}
     return {
@@ -65,7 +74,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         "weak_on_tuning": evidence.calibration.weak,
         "counts": {
             **_counts(rows),
-            **{name: int(count) for name, count in zip(_CONFUSION_KEYS, tallies["held_out"].confusion(), strict=True)},
+            **{name: int(count) for name, count in zip(_CONFUSION_KEYS, tallies["held_out"].counted(), strict=True)},
             "flagged_patients": len(np.unique(patients[model.flagged])),
             "censored": int(rows["censored"].to_numpy().sum()),
         },
@@ -82,7 +91,13 @@ def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str
     calibration = evidence.calibration
     if rows is None:
         return dict.fromkeys(["design_held_out", "design_demographics", "design_counts"])
-    tally = partial(MetricTally, labels=labels_of(rows), patients=_patients(rows), specificity=config.specificity)
+    tally = partial(
+        MetricTally,
+        labels=labels_of(rows),
+        patients=_patients(rows),
+        weights=weights_of(rows),
+        specificity=config.specificity,
+    )
     floor = floor_risks(evidence.cohort.rows("train"), evidence.cohort.rows("tuning"), rows, config.specificity)
     flagged = calibration.risk(rows) >= calibration.threshold
     tallies = {
@@ -106,11 +121,12 @@ def _months_ahead(rows: pa.Table, found: np.ndarray) -> float | None:
 
 def _operating_points(evidence: Evidence, risk: np.ndarray, chosen: float) -> list[dict[str, float | None]]:
     """CATCH-FM's Table 16, with each threshold fixed on `tuning`."""
-    tuning = evidence.calibration.risk(evidence.tuning), labels_of(evidence.tuning)
+    tuning = evidence.tuning
+    cut_at = partial(threshold_at, evidence.calibration.risk(tuning), labels_of(tuning), weights=weights_of(tuning))
     targets = sorted({*_OPERATING_SPECIFICITIES, chosen}, reverse=True)
-    cuts = np.array([evidence.calibration.threshold if s == chosen else threshold_at(*tuning, s) for s in targets])
+    cuts = np.array([evidence.calibration.threshold if target == chosen else cut_at(target) for target in targets])
     columns = {"target_specificity": np.array(targets), "threshold": cuts}
-    columns |= screening(confusion_at(risk, labels_of(evidence.held_out), cuts))
+    columns |= screening_at(risk, labels_of(evidence.held_out), cuts, weights_of(evidence.held_out))
     return [{name: finite(values[row]) for name, values in columns.items()} for row in range(len(cuts))]
 
 

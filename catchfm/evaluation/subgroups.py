@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.evaluation.baseline import demographics_of
-from catchfm.evaluation.calibration import labels_of
+from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.disclosure import hidden_parts
 from catchfm.evaluation.intervals import Estimates
 
@@ -40,8 +40,9 @@ def subgroups(
     rows: pa.Table, patients: np.ndarray, flagged: np.ndarray, min_count: int, *, by_year: bool = True
 ) -> Iterator[Subgroup]:
     labels = labels_of(rows)
-    outcomes = [labels, ~labels]
-    decisions = [outcome & decision for outcome in outcomes for decision in (flagged, ~flagged)]
+    controls = ~labels & (weights_of(rows) > 0)
+    outcomes = [labels, ~labels, controls]
+    decisions = [outcome & decision for outcome in (labels, controls) for decision in (flagged, ~flagged)]
     for by, groups in _groups(rows, by_year).items():
         named = {name: mask for name, mask in groups.items() if mask.any()}
         count = partial(_patients_in, list(named.values()), patients)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 TOP_SHARE = 0.001
+_NO_WEIGHT = 1e-12
 Values = dict[str, np.ndarray]
 
 
@@ -31,24 +32,43 @@ def ratio(numerator: np.ndarray | float, denominator: np.ndarray | float) -> np.
         return np.divide(numerator, denominator)
 
 
-def threshold_at(risk: np.ndarray, labels: np.ndarray, specificity: float) -> float:
+def threshold_at(risk: np.ndarray, labels: np.ndarray, specificity: float, weights: np.ndarray | None = None) -> float:
     """The cut for `risk >= threshold` that flags the most rows at no less than that specificity.
 
     It is a float32 halfway between two risks, so that flags survive rounding and it is nobody's own score.
     """
-    negatives = np.sort(risk[~labels])
+    negatives, below = _cumulative(risk, ~labels, weights)
     if not len(negatives):
         return float("nan")
-    last_cleared = float(negatives[max(0, int(np.ceil(specificity * len(negatives) - 1e-9)) - 1)])
+    last_cleared = float(negatives[np.searchsorted(below[1:], specificity * below[-1] - 1e-9)])
     higher = risk[risk > last_cleared]
     halfway = (last_cleared + (float(higher.min()) if len(higher) else 1.002 * last_cleared)) / 2
     rounded = np.float32(halfway)
     return float(rounded if float(rounded) > last_cleared else np.nextafter(rounded, np.float32(2)))
 
 
-def confusion_at(risk: np.ndarray, labels: np.ndarray, thresholds: np.ndarray) -> Confusion:
-    fn, tn = (np.searchsorted(np.sort(risk[mask]), thresholds) for mask in (labels, ~labels))
-    return Confusion(labels.sum() - fn, fn, (~labels).sum() - tn, tn)
+def confusion_at(
+    risk: np.ndarray, labels: np.ndarray, thresholds: np.ndarray, weights: np.ndarray | None = None
+) -> Confusion:
+    cases, cases_below = _cumulative(risk, labels, weights)
+    controls, controls_below = _cumulative(risk, ~labels, weights)
+    fn = cases_below[np.searchsorted(cases, thresholds)]
+    tn = controls_below[np.searchsorted(controls, thresholds)]
+    return Confusion(cases_below[-1] - fn, fn, controls_below[-1] - tn, tn)
+
+
+def screening_at(risk: np.ndarray, labels: np.ndarray, thresholds: np.ndarray, weights: np.ndarray) -> Values:
+    """What flagging does at each threshold. A row is flagged whether or not its label is known."""
+    flagged = len(risk) - np.searchsorted(np.sort(risk), thresholds)
+    return screening(confusion_at(risk, labels, thresholds, weights)) | {"flagged_share": flagged / len(risk)}
+
+
+def _cumulative(risk: np.ndarray, chosen: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen rows' risks in rising order, and the weight that lies before each of them and before the end."""
+    weights = np.ones(len(risk)) if weights is None else weights
+    rows = np.flatnonzero(chosen & (weights > 0))
+    rows = rows[np.argsort(risk[rows])]
+    return risk[rows], np.append(0.0, np.cumsum(weights[rows], dtype=np.float64))
 
 
 def screening(counts: Confusion) -> Values:
@@ -115,11 +135,11 @@ def ranking(cases: np.ndarray, tied: np.ndarray, between: np.ndarray, specificit
     # A tie across the edge of the top is shared out evenly.
     near = slice(np.count_nonzero((flagged < top).any(axis=1)) + 1)
     level = cases[near] + tied[near]
-    tp_in_top = among_cases(np.clip((top - flagged[near] + level) / np.maximum(level, 1), 0, 1))
+    tp_in_top = among_cases(np.clip((top - flagged[near] + level) / np.maximum(level, _NO_WEIGHT), 0, 1))
     defined = np.where((all_cases > 0) & (all_controls > 0), 1.0, np.nan)
     return {
         "auroc": ratio(all_cases * all_controls - outranking, all_cases * all_controls),
-        "auprc": defined * ratio(among_cases(tp / np.maximum(flagged, 1)), all_cases),
+        "auprc": defined * ratio(among_cases(tp / np.maximum(flagged, _NO_WEIGHT)), all_cases),
         "sensitivity_at_specificity": defined * ratio(among_cases(affordable), all_cases),
         "relative_risk_top": ratio(ratio(tp_in_top, top), ratio(all_cases, rows)),
     }

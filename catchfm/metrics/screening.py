@@ -23,6 +23,7 @@ class ScreeningMetrics(Metric):
     full_state_update = False
     probabilities: list[torch.Tensor]
     labels: list[torch.Tensor]
+    weights: list[torch.Tensor]
 
     def __init__(
         self,
@@ -43,21 +44,29 @@ class ScreeningMetrics(Metric):
         self.set_dtype(torch.float64)  # a rank that saw no rows syncs an empty tensor of this type
         self.add_state("probabilities", default=[], dist_reduce_fx="cat")
         self.add_state("labels", default=[], dist_reduce_fx="cat")
+        self.add_state("weights", default=[], dist_reduce_fx="cat")
 
-    def update(self, probabilities: torch.Tensor, labels: torch.Tensor) -> None:
-        if probabilities.shape != labels.shape:
-            raise ValueError("Pass one label for each probability.")
+    def update(self, probabilities: torch.Tensor, labels: torch.Tensor, weights: torch.Tensor | None = None) -> None:
+        """`weights` are the rows' censoring weights: 0 where the label is unknown, and 1 by default."""
+        weights = torch.ones_like(probabilities) if weights is None else weights
+        if not probabilities.shape == labels.shape == weights.shape:
+            raise ValueError("Pass one label for each probability, and one weight if any.")
+        if self.validate_args and not (weights.isfinite() & (weights >= 0)).all():
+            raise ValueError("Pass finite weights of 0 or more.")
         if self.validate_args and not ((probabilities >= 0) & (probabilities <= 1)).all():
             raise ValueError("Pass probabilities from 0 to 1, such as log_odds.double().sigmoid().")
         self.probabilities.append(probabilities.detach().double().flatten())
         self.labels.append(labels.detach().double().flatten())
+        self.weights.append(weights.detach().double().flatten())
 
     def compute(self) -> dict[str, torch.Tensor]:
-        risk, labels = (
+        risk, labels, weights = (
             (dim_zero_cat(state) if len(state) else torch.zeros(0)).cpu().numpy()
-            for state in (self.probabilities, self.labels)
+            for state in (self.probabilities, self.labels, self.weights)
         )
-        threshold = threshold_at(risk, labels > 0, self.specificity) if self.threshold is None else self.threshold
-        tally = MetricTally(risk, labels, threshold, specificity=self.specificity, brief=self.brief)
+        threshold = self.threshold
+        if threshold is None:
+            threshold = threshold_at(risk, labels > 0, self.specificity, weights)
+        tally = MetricTally(risk, labels, threshold, weights=weights, specificity=self.specificity, brief=self.brief)
         values = tally.weighted(np.where(labels > 0, 1.0, self.control_weight)[:, None])
         return {name: torch.tensor(value[0], dtype=torch.float64, device=self.device) for name, value in values.items()}

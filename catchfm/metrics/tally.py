@@ -17,6 +17,9 @@ class MetricTally:
 
     `flagged` overrides `risk >= threshold`. Net benefit is taken at the risk `net_benefit_at`, by default the
     threshold: models can be compared only at the same one. A `brief` tally leaves out the slower metrics.
+
+    `weights` allow for censoring: a row stands for that many, and for none if its label is unknown. The share that
+    is flagged needs no label, so it counts every row once.
     """
 
     def __init__(
@@ -26,6 +29,7 @@ class MetricTally:
         threshold: float,
         patients: np.ndarray | None = None,
         *,
+        weights: np.ndarray | None = None,
         specificity: float = 0.99,
         prevalence: float | None = None,
         flagged: np.ndarray | None = None,
@@ -41,24 +45,31 @@ class MetricTally:
         self.size = int(self._patients.max(initial=-1)) + 1
         risk = risk.astype(np.float64)
         labels = labels.astype(bool)
+        weights = np.ones(len(risk)) if weights is None else weights.astype(np.float64)
+        flagged = risk >= threshold if flagged is None else flagged
+        known = weights > 0
+        tn, fp, fn, tp = np.bincount((2 * labels + flagged)[known], minlength=4).astype(np.float64)
+        self._counted = Confusion(tp, fn, fp, tn)
         levels = np.unique(-risk[labels])
         level = np.searchsorted(levels, -risk)
         on_level = np.append(levels, np.inf)[level] == -risk
         blocks = self._patients // _PATIENTS_IN_A_SUM, self.size // _PATIENTS_IN_A_SUM + 1
         sums = {
-            "cases": self._by_patient(level, len(levels), labels),
-            "tied": self._by_patient(level, len(levels), on_level & ~labels),
-            "between": self._by_patient(level, len(levels) + 1, ~on_level),
-            "flagged": self._by_patient(labels, 2, risk >= threshold if flagged is None else flagged),
-            "risk": self._by_patient(*blocks, risk),
+            "cases": self._by_patient(level, len(levels), weights * labels),
+            "tied": self._by_patient(level, len(levels), weights * (on_level & ~labels)),
+            "between": self._by_patient(level, len(levels) + 1, weights * ~on_level),
+            "flagged": self._by_patient(labels, 2, weights * flagged),
+            "risk": self._by_patient(*blocks, weights * risk),
         }
+        if (weights != 1).any():
+            sums["rows_by_flag"] = self._by_patient(flagged, 2, np.ones(len(risk)))
         if not brief:
             bins, self._bin_log_odds, self._bin_labels = _calibration_bins(risk, labels)
             sums |= {
-                "half": self._by_patient(labels, 2, risk >= 0.5),
-                "worthwhile": self._by_patient(labels, 2, risk >= self._net_benefit_at),
-                "bins": self._by_patient(bins, len(self._bin_labels)),
-                "squared_error": self._by_patient(*blocks, (risk - labels) ** 2),
+                "half": self._by_patient(labels, 2, weights * (risk >= 0.5)),
+                "worthwhile": self._by_patient(labels, 2, weights * (risk >= self._net_benefit_at)),
+                "bins": self._by_patient(bins, len(self._bin_labels), weights),
+                "squared_error": self._by_patient(*blocks, weights * (risk - labels) ** 2),
             }
         # One matrix, so that the weights are read once.
         self._sums = sparse.vstack(list(sums.values()), format="csc")
@@ -72,12 +83,18 @@ class MetricTally:
     def confusion(self) -> Confusion:
         return _confusion(self._summed(np.ones(self.size)), "flagged")
 
+    def counted(self) -> Confusion:
+        """The rows that the weighted `confusion` rests on: those whose label is known, each counted once."""
+        return self._counted
+
     def weighted(self, weights: np.ndarray) -> Values:
         """Every metric under each column of `weights` (patients x resamples)."""
         sums = self._summed(weights)
         counts = _confusion(sums, "flagged")
         values = formulas.ranking(sums["cases"], sums["tied"], sums["between"], self.specificity)
         values |= formulas.screening(counts)
+        if "rows_by_flag" in sums:
+            values["flagged_share"] = ratio(sums["rows_by_flag"][1], sums["rows_by_flag"].sum(axis=0))
         values["observed_to_expected"] = ratio(counts.tp + counts.fn, sums["risk"].sum(axis=0))
         if self.brief:
             return values
@@ -105,9 +122,8 @@ class MetricTally:
         product = sparse.csc_array(entries, self._sums.shape) @ weights[: self.size]
         return dict(zip(self._names, np.split(product.astype(np.float64), self._ends[:-1]), strict=True))
 
-    def _by_patient(self, cells: np.ndarray, count: int, amounts: np.ndarray | None = None) -> sparse.csc_array:
+    def _by_patient(self, cells: np.ndarray, count: int, amounts: np.ndarray) -> sparse.csc_array:
         """The sum of the rows' amounts, for each cell and patient."""
-        amounts = np.ones(len(cells)) if amounts is None else amounts.astype(np.float64)
         kept = amounts != 0
         where = cells[kept].astype(np.int32), self._patients[kept].astype(np.int32)
         return sparse.csc_array((amounts[kept], where), shape=(count, self.size))

@@ -8,22 +8,22 @@ from matplotlib.ticker import MaxNLocator
 
 from catchfm.evaluation.evidence import Risks
 from catchfm.evaluation.intervals import wilson
-from catchfm.metrics.formulas import confusion_at, net_benefit, screening
+from catchfm.metrics.formulas import confusion_at, net_benefit, screening_at
 from catchfm.report.plotting import COLOURS, DASHES, GUIDE, Chart, chart_of, new_axes, pen_for, styled
 
 
 @styled
-def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Chart]:
+def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray, weights: np.ndarray) -> list[Chart]:
     """Charts of the order alone. A dot marks each series' own threshold."""
     roc = new_axes("False positive rate", "Sensitivity")
     precision = new_axes("Sensitivity", "PPV")
     relative = new_axes("Share flagged", "Relative risk", log_x=True, percent_y=False)
     roc.plot([0, 1], [0, 1], **GUIDE)
-    precision.axhline(labels.mean(), **GUIDE)
+    precision.axhline(np.average(labels, weights=weights), **GUIDE)
     relative.axhline(1, **GUIDE)
     for index, (name, risks) in enumerate(series.items()):
         cuts = _cuts(risks, labels)
-        curve = screening(confusion_at(risks.risk, labels, cuts))
+        curve = screening_at(risks.risk, labels, cuts, weights)
         chosen = int(np.searchsorted(cuts, risks.threshold))
         # The PPV of the first few rows is noise that would set the scale.
         steady = np.where(curve["flagged_share"] >= min(10 / len(labels), 0.1), 1.0, np.nan)
@@ -41,10 +41,15 @@ def ranking_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Char
 
 
 @styled
-def risk_charts(series: Mapping[str, Risks], labels: np.ndarray) -> list[Chart]:
+def risk_charts(series: Mapping[str, Risks], labels: np.ndarray, weights: np.ndarray) -> list[Chart]:
     """Charts that take the risks at face value. The first series is the model."""
     model = next(iter(series.values()))
-    return [_calibration(model.risk, labels), _decision(series, labels, model), _threshold(model, labels)]
+    known = weights > 0
+    return [
+        _calibration(model.risk[known], labels[known], weights[known]),
+        _decision(series, labels, weights, model),
+        _threshold(model, labels, weights),
+    ]
 
 
 @styled
@@ -76,7 +81,7 @@ def _by_step(lines: Mapping[str, list], quantity: str) -> Axes:
     return axes
 
 
-def _calibration(risk: np.ndarray, labels: np.ndarray) -> Chart:
+def _calibration(risk: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Chart:
     axes = new_axes("Predicted risk", "Share diagnosed")
     # Groups of equal expected cases: deciles of rows would put nearly every case in the last.
     order = np.sort(risk)
@@ -85,35 +90,39 @@ def _calibration(risk: np.ndarray, labels: np.ndarray) -> Chart:
     edges = order[np.searchsorted(expected, expected[-1] * np.arange(1, groups) / groups)]
     group = np.unique(np.searchsorted(edges, risk), return_inverse=True)[1]
     rows = np.bincount(group)
-    cases = np.bincount(group, labels)
-    predicted = np.bincount(group, risk) / rows
-    low, high = wilson(cases, rows - cases)
+    stands_for = np.bincount(group, weights)
+    observed = np.bincount(group, weights * labels) / stands_for
+    predicted = np.bincount(group, weights * risk) / stands_for
+    low, high = wilson(observed * rows, (1 - observed) * rows)
     axes.axline((0, 0), slope=1, **GUIDE)
     axes.vlines(predicted, low, high, color=COLOURS[0], linewidth=1)
-    axes.plot(predicted, cases / rows, "o", markersize=5, color=COLOURS[0])
+    axes.plot(predicted, observed, "o", markersize=5, color=COLOURS[0])
     top = 1.05 * max(high.max(), predicted.max())
     axes.set(xlim=(-top / 40, top), ylim=(-top / 40, top))
     return chart_of(axes, "Calibration", "Rows grouped by risk. On the line, predicted risk is what happened.")
 
 
-def _decision(series: Mapping[str, Risks], labels: np.ndarray, model: Risks) -> Chart:
+def _decision(series: Mapping[str, Risks], labels: np.ndarray, weights: np.ndarray, model: Risks) -> Chart:
     axes = new_axes("Risk at which screening is worthwhile", "Net cases per 100,000", percent_y=False)
-    cuts = np.linspace(0, min(0.99, max(1.5 * model.threshold if model.flagged.any() else 0, 3 * labels.mean())), 100)
+    prevalence = float(np.average(labels, weights=weights))
+    cuts = np.linspace(0, min(0.99, max(1.5 * model.threshold if model.flagged.any() else 0, 3 * prevalence)), 100)
     for index, (name, risks) in enumerate(series.items()):
-        axes.plot(cuts, 1e5 * net_benefit(confusion_at(risks.risk, labels, cuts), cuts), label=name, **pen_for(index))
-    everyone = net_benefit(confusion_at(np.ones(len(labels)), labels, cuts), cuts)
+        axes.plot(
+            cuts, 1e5 * net_benefit(confusion_at(risks.risk, labels, cuts, weights), cuts), label=name, **pen_for(index)
+        )
+    everyone = net_benefit(confusion_at(np.ones(len(labels)), labels, cuts, weights), cuts)
     axes.plot(cuts, 1e5 * everyone, label="Screen everyone", **GUIDE)
     axes.axhline(0, **GUIDE)
-    axes.set_ylim(-1e4 * labels.mean(), 1.05e5 * labels.mean())
+    axes.set_ylim(-1e4 * prevalence, 1.05e5 * prevalence)
     return chart_of(axes, "Decision curve", "Cases found, less the cost of false alarms. Screening nobody scores 0.")
 
 
-def _threshold(model: Risks, labels: np.ndarray) -> Chart:
+def _threshold(model: Risks, labels: np.ndarray, weights: np.ndarray) -> Chart:
     cuts = _cuts(model, labels)
     lowest, highest = np.quantile(model.risk, [0.01, 1])
     cuts = cuts[(cuts >= lowest) & (cuts <= highest)]
     axes = new_axes("Threshold", "Share", log_x=highest > 100 * lowest)
-    curve = screening(confusion_at(model.risk, labels, cuts))
+    curve = screening_at(model.risk, labels, cuts, weights)
     for index, name in enumerate(("sensitivity", "specificity")):
         axes.plot(cuts, curve[name], label=name.capitalize(), color=COLOURS[3 + index], linestyle=DASHES[index])
     axes.axvline(model.threshold, **GUIDE)

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import yaml
 
 from catchfm.base.schema import flat
 from catchfm.errors import UserError
-from catchfm.evaluation.calibration import labels_of
+from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.evidence import Risks
 from catchfm.evaluation.intervals import bootstrap, number_patients
+from catchfm.evaluation.scores import read_scores
 from catchfm.metrics.tally import MetricTally
 from catchfm.report.charts import ranking_charts
 from catchfm.report.pages import write_page
@@ -38,6 +38,7 @@ class _Run:
     settings: dict[str, Any]
     rows: pa.Table
     risks: Risks
+    weights: np.ndarray | None  # a run of version 0.1.0 has none
 
 
 def compare(runs: list[Path], out: Path) -> None:
@@ -50,12 +51,20 @@ def compare(runs: list[Path], out: Path) -> None:
     shared = commonpath([folder.parent for folder in folders])
     named = {str(folder.relative_to(shared)): _read(run) for folder, run in zip(folders, runs, strict=True)}
     reference, first = next(iter(named.items()))
+    # All are measured with one run's weights, so that a row that is censored for one is a negative for none.
+    weighted = next((run for run in named.values() if run.weights is not None), first)
     for run in named.values():
-        _require_same_cohort(first, run)
+        _require_same_cohort(weighted, run)
 
     labels = labels_of(first.rows)
+    weights = np.ones(len(labels)) if weighted.weights is None else weighted.weights
     patients = number_patients(first.rows["subject_id"].to_numpy())
-    tally = partial(MetricTally, specificity=first.metrics["target_specificity"], net_benefit_at=first.risks.threshold)
+    tally = partial(
+        MetricTally,
+        weights=weights,
+        specificity=first.metrics["target_specificity"],
+        net_benefit_at=first.risks.threshold,
+    )
     tallies = {name: tally(run.risks.risk, labels, run.risks.threshold, patients) for name, run in named.items()}
     resampled = bootstrap(tallies, first.metrics["resamples"], first.metrics["seed"])
     estimates = {name: result.estimates() for name, result in resampled.items()}
@@ -71,13 +80,13 @@ def compare(runs: list[Path], out: Path) -> None:
     write_page(
         out / "compare.html",
         "compare.html",
-        m=first.metrics,
+        m=weighted.metrics,
         runs=named,
         reference=reference,
         estimates=estimates,
         differences=differences,
         settings=_differing([run.settings for run in named.values()]),
-        charts=ranking_charts({name: run.risks for name, run in named.items()}, labels),
+        charts=ranking_charts({name: run.risks for name, run in named.items()}, labels, weights),
     )
     print_comparison(estimates, differences, first.metrics["simulated"], out)
 
@@ -87,21 +96,22 @@ def _read(folder: Path) -> _Run:
         metrics = json.loads((folder / "metrics.json").read_bytes())
         if "held_out" not in metrics:
             raise UserError(f"{folder} only pretrained, so it has no predictions to compare: fine-tune it first.")
-        with (folder / "predictions.parquet").open("rb") as file:
-            rows = pq.read_table(file).sort_by([(key, "ascending") for key in _KEYS])
+        rows = read_scores(folder, "held_out").sort_by([(key, "ascending") for key in _KEYS])
         config = yaml.safe_load((folder / "config.yaml").read_bytes())
-        risks = Risks(rows["predicted_boolean_probability"].to_numpy().astype(np.float64), metrics["threshold"])
+        risks = Risks(rows["risk"].to_numpy().astype(np.float64), metrics["threshold"])
     except (FileNotFoundError, NotADirectoryError) as error:
         missing = Path(error.filename).name
         raise UserError(f"{folder} is not a finished run, as it has no {missing}: give a run's `out` folder.") from None
     except (ValueError, KeyError, yaml.YAMLError):
         raise UserError(f"The results in {folder} are damaged: delete its metrics.json, and run it again.") from None
     settings = {key: value for key, value in flat(config).items() if value != {}}
-    return _Run(folder, metrics, settings, rows.select(_KEYS), risks)
+    weights = weights_of(rows) if "weight" in rows.column_names else None
+    return _Run(folder, metrics, settings, pa.table(rows.select(_KEYS).columns, _KEYS), risks, weights)
 
 
 def _require_same_cohort(first: _Run, other: _Run) -> None:
-    if first.rows.equals(other.rows):
+    followed = [run.weights > 0 for run in (first, other) if run.weights is not None]
+    if first.rows.equals(other.rows) and all(np.array_equal(rows, followed[0]) for rows in followed):
         return
     causes = [key for key in _differing([first.settings, other.settings]) if key.startswith(("data.", "cohort."))]
     sizes = [f"{len(run.rows):,} held-out rows with {labels_of(run.rows).sum():,} cases" for run in (first, other)]

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from catchfm.base.storage import atomic, remove, write_json
 from catchfm.evaluation.baseline import require_both_classes
-from catchfm.evaluation.calibration import labels_of
+from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks
 from catchfm.evaluation.measurement import held_out_risks, measure
@@ -20,7 +20,7 @@ __all__ = ["Evidence", "print_summary", "write_results"]
 
 def write_results(out: Path, evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, Any]:
     """Returns what it wrote to metrics.json, which comes last and so marks a finished run."""
-    require_both_classes(labels_of(evidence.held_out), "held_out")
+    require_both_classes(labels_of(evidence.held_out)[weights_of(evidence.held_out) > 0], "held_out")
     risks = held_out_risks(evidence, config.specificity)
     metrics = {
         "model": evidence.model,
@@ -40,7 +40,7 @@ def write_results(out: Path, evidence: Evidence, config: EvaluationConfig, seed:
 
 
 def _write_predictions(path: Path, rows: pa.Table, model: Risks) -> None:
-    """The five columns of meds-evaluation, whose schema is closed."""
+    """The five columns of meds-evaluation, whose schema is closed. It has no unknown label, so no censored row."""
     predictions = {
         "subject_id": rows["subject_id"].cast(pa.int64()),
         "prediction_time": rows["prediction_time"].cast(pa.timestamp("us")),
@@ -49,4 +49,4 @@ def _write_predictions(path: Path, rows: pa.Table, model: Risks) -> None:
         "predicted_boolean_probability": pa.array(model.risk, pa.float32()),
     }
     with atomic(path) as partial, partial.open("wb") as file:
-        pq.write_table(pa.table(predictions), file)
+        pq.write_table(pa.table(predictions).filter(weights_of(rows) > 0), file)

@@ -6,29 +6,23 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from catchfm.base import storage
 from catchfm.cohort.build import population_config
 from catchfm.config import recorded
 from catchfm.data.samples import Samples
+from catchfm.evaluation import scores
+from catchfm.evaluation.calibration import Calibration
 from catchfm.evaluation.drift import Profile
-from catchfm.errors import UserError
-from catchfm.evaluation.calibration import Calibration, probability
+from catchfm.evaluation.reliance import ExtractRecord
 from catchfm.report.results import Evidence, write_results
 from catchfm.runs.fit import without_patients
 from catchfm.runs.prepare import Prepared
-from catchfm.evaluation.reliance import ExtractRecord
 from catchfm.runs.screener import Screener, with_log_odds
-from catchfm.sources.simulator.truth import true_risk
 from catchfm.sources.checks.span import Span
+from catchfm.sources.simulator.truth import true_risk
 from catchfm.training.plugin import Plugin
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
-
-_SCORES = "scores.parquet"
-_KEPT = ["subject_id", "prediction_time", "boolean_value", "age", "sex", "visits", "prior_cancer", "log_odds"]
 
 
 @dataclass(frozen=True)
@@ -54,14 +48,7 @@ class Predictions:
         return Profile.of(self._samples(latest), self.model.vocabulary.codes)
 
     def write_scores(self, folder: Path, calibration: Calibration) -> None:
-        """A design's own rows keep the model's uncalibrated probability, which is what papers report."""
-        tables = []
-        for part, rows in self.parts.items():
-            risk = probability(rows["log_odds"].to_numpy()) if part.startswith("design") else calibration.risk(rows)
-            named = rows.select(_KEPT).append_column("part", pa.repeat(part, len(rows)))
-            tables.append(named.append_column("risk", pa.array(risk, pa.float32())))
-        with storage.atomic(folder / _SCORES) as partial, partial.open("wb") as file:
-            pq.write_table(_joined(tables), file)
+        scores.write_scores(folder, self.parts, calibration)
 
     def write_results(
         self, folder: Path, calibration: Calibration, phases: dict[str, Path], extra: dict[str, Any]
@@ -107,24 +94,11 @@ def predict_splits(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> 
         if split == "held_out":
             found["in_gap"] = cohort.in_gap()
         parts |= {part: without_patients(rows, patients) for part, rows in found.items()}
-    keys = _joined([rows.select(["subject_id", "last_day"]) for rows in parts.values()])
+    keys = scores.joined(*(rows.select(["subject_id", "last_day"]) for rows in parts.values()))
     log_odds = predict(model, data.samples(keys, model.vocabulary), data.config.trainer)
     pieces = np.split(log_odds, np.cumsum([len(rows) for rows in parts.values()])[:-1])
     return Predictions(data, model, dict(zip(parts, map(with_log_odds, parts.values(), pieces), strict=True)))
 
 
 def has_scores(folder: Path) -> bool:
-    return (folder / _SCORES).exists()
-
-
-def read_scores(folder: Path, part: str) -> pa.Table:
-    with (folder / _SCORES).open("rb") as file:
-        try:
-            return pq.ParquetFile(file).read().filter(pc.field("part") == part)
-        except pa.ArrowInvalid:
-            raise UserError(f"{file.name} is damaged. Delete it and any metrics.json there, and run again.") from None
-
-
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    # The files differ in which columns they declare to have no nulls.
-    return pa.concat_tables(tables, promote_options="default")
+    return scores.has_scores(folder)

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.config import Config
-from catchfm.evaluation.calibration import labels_of
+from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.disclosure import hidden_parts
 from catchfm.evaluation.intervals import Estimates, bootstrap, finite, number_patients
+from catchfm.evaluation.scores import read_scores
 from catchfm.metrics.formulas import Confusion, Values, threshold_at
 from catchfm.metrics.tally import MetricTally
-from catchfm.runs.predict import read_scores
 from catchfm.studies.definition import Cell
 from catchfm.studies.wording import FACTS, QUANTITIES
 
@@ -41,7 +41,7 @@ class Measured:
     counts: tuple[int, int] | None  # of cases and of other rows, each counted once
     estimates: Estimates  # value, low, high, and sd between the runs
     each: list[dict[str, float | None]]
-    patients: list[int]  # among cases and others, then among the four outcomes of flagging
+    patients: list[int]  # among cases and known controls, then among the four outcomes of flagging
 
     def showing(self, names: Collection[str]) -> "Measured":
         def kept(values: dict[str, Any]) -> dict[str, Any]:
@@ -67,6 +67,9 @@ class _Mean(MetricTally):
     def confusion(self) -> Confusion:
         return Confusion(*np.sum([tally.confusion() for tally in self._tallies], axis=0) / self._repeats)
 
+    def counted(self) -> Confusion:
+        return Confusion(*np.sum([tally.counted() for tally in self._tallies], axis=0) / self._repeats)
+
 
 def tuning_values(cell: Cell, candidates: list[Config], metric: str) -> np.ndarray:
     """Net benefit is at the first candidate's threshold, so that a false alarm costs them all the same."""
@@ -75,7 +78,7 @@ def tuning_values(cell: Cell, candidates: list[Config], metric: str) -> np.ndarr
     values = []
     for config, threshold in zip(candidates, thresholds, strict=True):
         rows = _scores(cell, Path(config.out), "tuning")
-        values.append(tally(_risk(rows), labels_of(rows), threshold).values()[metric])
+        values.append(tally(_risk(rows), labels_of(rows), threshold, weights=weights_of(rows)).values()[metric])
     return np.array(values)
 
 
@@ -88,7 +91,9 @@ def measure(cell: Cell, runs: list[FinishedRun], seeds: int) -> Measured:
     labels = labels_of(rows)
     numbered = np.split(patients, np.cumsum([len(table) for table in tables])[:-1])
     tallies = [
-        MetricTally(_risk(table), labels_of(table), threshold, own, specificity=settings.specificity)
+        MetricTally(
+            _risk(table), labels_of(table), threshold, own, weights=weights_of(table), specificity=settings.specificity
+        )
         for table, threshold, own in zip(tables, thresholds, numbered, strict=True)
     ]
     estimates = bootstrap({0: _Mean(tallies, seeds)}, settings.resamples, cell.config.seed)[0].estimates()
@@ -102,7 +107,8 @@ def measure(cell: Cell, runs: list[FinishedRun], seeds: int) -> Measured:
         sd = finite(each.std(ddof=1)) if len(each) > 1 and np.isfinite(each).all() else None
         summary[name] = estimates.get(name, {"value": finite(each.mean()), "low": None, "high": None}) | {"sd": sd}
     flagged = _risk(rows) >= np.repeat(thresholds, [len(table) for table in tables])
-    groups = [labels, ~labels, *(kind & decision for kind in (labels, ~labels) for decision in (flagged, ~flagged))]
+    kinds = labels, ~labels & (weights_of(rows) > 0)
+    groups = [*kinds, *(kind & decision for kind in kinds for decision in (flagged, ~flagged))]
     return Measured(
         cell,
         runs,
@@ -141,7 +147,7 @@ def _scores(cell: Cell, folder: Path, split: str) -> pa.Table:
 def _threshold(cell: Cell, config: Config) -> float:
     """Fixed on all the tuning rows of the cohort that the model was trained on."""
     rows = _scores(cell, Path(config.out), "tuning")
-    return threshold_at(_risk(rows), labels_of(rows), config.evaluation.specificity)
+    return threshold_at(_risk(rows), labels_of(rows), config.evaluation.specificity, weights_of(rows))
 
 
 def _risk(rows: pa.Table) -> np.ndarray:

@@ -8,6 +8,7 @@ import pytest
 
 from catchfm.errors import UserError
 from catchfm.evaluation.config import EvaluationConfig
+from catchfm.evaluation.scores import write_scores
 from catchfm.report.compare import compare
 from catchfm.report.results import write_results
 from tests.evaluation.synthetic import synthetic_evidence, with_column
@@ -25,6 +26,7 @@ def runs(tmp_path_factory):
         write_results(
             root / name, replace(evidence, held_out=table, true_risk=None), EvaluationConfig(resamples=100), 3
         )
+        write_scores(root / name, {"held_out": table}, evidence.calibration)
         (root / name / "config.yaml").write_text(f"cohort: {{gap_months: {6 if name == 'other' else 12}}}")
     return [root / name for name in held_out]
 
@@ -65,7 +67,7 @@ def test_different_cohorts_are_refused_with_the_setting_that_differs(runs, tmp_p
     [
         ("metrics.json", None, "not a finished run"),
         ("metrics.json", '{"pretrain": {}}', "only pretrained"),
-        ("predictions.parquet", "cut short", "damaged"),
+        ("scores.parquet", "cut short", "damaged"),
     ],
 )
 def test_a_folder_without_results_is_refused(runs, tmp_path, file, content, message):

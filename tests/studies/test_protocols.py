@@ -6,8 +6,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from catchfm import pipeline
 from catchfm.config import load_config
+from catchfm.evaluation.scores import read_scores
 from catchfm.runs.fit import labelled_share
-from catchfm.runs.predict import read_scores
 from catchfm.runs.prepare import prepare
 from catchfm.training.saved import SavedModel
 from tests.small_runs import patients, predicted, small_settings

@@ -5,7 +5,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 from catchfm.config import load_config
-from catchfm.runs.predict import read_scores
+from catchfm.evaluation.scores import read_scores
 from catchfm.sources.convert import load_events
 
 TREES = {"config": "lightgbm", "cohort.task": "lung"}
