@@ -1,0 +1,1 @@
+"""A run's folder, and its steps: prepare, plan, fit, predict, evaluate."""
