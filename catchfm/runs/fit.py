@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.base import storage
+from catchfm.base.ranks import FIRST_RANK
 from catchfm.config import Config
 from catchfm.data.fitted_on import FittedOn
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
-from catchfm.runs.prepare import Prepared
-from catchfm.base.ranks import FIRST_RANK
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import Prepared
 from catchfm.training import phases
 from catchfm.training.gradient import Decoder
 from catchfm.training.plugin import Plugin

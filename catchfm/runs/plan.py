@@ -16,8 +16,8 @@ from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
 from catchfm.report.summary import plain_console, plain_table
 from catchfm.runs.fit import Fitting, check_model, earlier_vocabulary, new_model, pretrains
-from catchfm.runs.prepare import Prepared, prepare
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.prepare import Prepared, prepare
 from catchfm.training.config import PhaseConfig
 from catchfm.training.footprint import Footprint
 from catchfm.training.gradient import Decoder, GradientPlugin, count_weights
