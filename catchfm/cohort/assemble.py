@@ -15,15 +15,15 @@ from catchfm.cohort.designs.case_control import select_cases_and_controls
 from catchfm.cohort.designs.label_files import select_labelled
 from catchfm.cohort.designs.population import select_population
 from catchfm.cohort.folds import hold_out_fold
+from catchfm.cohort.follow_up import write_follow_up
 from catchfm.cohort.outcome import population_config
 from catchfm.cohort.people import summarise_people
 from catchfm.cohort.splits import assign_splits, write_splits
+from catchfm.cohort.weighting import IN_ORDER, fit_censoring, write_weighted
 from catchfm.errors import UserError
 from catchfm.sources.checks.span import Span
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import REGISTRY, Events
-
-_IN_ORDER = "ORDER BY subject_id, prediction_time"
 
 
 def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder: Path, unfolded: Path | None) -> None:
@@ -50,13 +50,26 @@ def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder:
             )
             population["splits"] = count_splits(db, "population", ("tuning", "held_out"))
             selection["population"] = population
-            db.write(f"FROM population {_IN_ORDER}", folder / "population.parquet")
         else:
             selection = select_population(db, "cohort", with_train=True)
-        db.write(f"FROM cohort {_IN_ORDER}", folder / "rows.parquet")
-        db.write(f"FROM in_gap {_IN_ORDER}", folder / "in_gap.parquet")
+        _write_rows(db, folder)
+        write_follow_up(db, folder / "follow_up.parquet")
         write_splits(db, folder)
         write_json(folder / "audit.json", _audit(db) | selection)
+
+
+def _write_rows(db: CohortDatabase, folder: Path) -> None:
+    config = db.config
+    population = "population" if config.case_control else "cohort"
+    censoring = fit_censoring(db, population, folder)
+    weighted = {"population": "population", "in_gap": "in_gap"} if config.case_control else {}
+    if not (config.case_control or config.labels):
+        weighted = {"cohort": "rows", "in_gap": "in_gap"}
+    for table, name in ({"cohort": "rows", "in_gap": "in_gap"} | weighted).items():
+        if table in weighted:
+            write_weighted(db, table, censoring, folder / f"{name}.parquet")
+        else:
+            db.write(f"FROM {table} {IN_ORDER}", folder / f"{name}.parquet")
 
 
 def _audit(db: CohortDatabase) -> dict[str, Any]:
@@ -64,7 +77,7 @@ def _audit(db: CohortDatabase) -> dict[str, Any]:
     assert config.outcome
     population = "population" if config.case_control else "cohort"
     counts = db.records(
-        f"""SELECT (SELECT count(*) FROM in_gap) AS in_gap,
+        f"""SELECT (SELECT count(*) FROM in_gap WHERE split = 'held_out') AS in_gap,
                    (SELECT count(*) FROM {population} WHERE censored AND split = 'held_out') AS censored,
                    count(diagnosed) AS patients_with_outcome,
                    count(first_target) - count(diagnosed) AS patients_unconfirmed,

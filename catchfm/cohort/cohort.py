@@ -6,10 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from catchfm.cohort.censoring import Censoring
 from catchfm.cohort.config import SPLITS
 from catchfm.errors import UserError
 
@@ -34,9 +36,23 @@ class Cohort:
         """The rows to calibrate on (`tuning`) and to report (`held_out`)."""
         return _read_split(self.path / "population.parquet" if self.case_control else self.rows_file, split)
 
-    def in_gap(self) -> pa.Table:
-        """The held-out rows that the population lacks because the diagnosis fell inside the gap."""
-        return _read_split(self.path / "in_gap.parquet", "held_out")
+    def in_gap(self, split: str = "held_out") -> pa.Table:
+        """The rows that the population lacks because the diagnosis fell inside the gap."""
+        return _read_split(self.path / "in_gap.parquet", split)
+
+    @cached_property
+    def censoring(self) -> Censoring:
+        """The model behind the population's weights, which gives labels and weights at any other horizon too."""
+        return Censoring(np.load(self.path / "censoring.npy"))
+
+    def follow_up(self) -> pa.Table:
+        """Every patient's subject_id, split, first_record, death, followed_to, breaks, diagnosed and first_target.
+
+        `breaks` lists the last days of the periods of cover before the final one, and is null if there are none.
+        `first_target` is any mention of the outcome, and `diagnosed` the first code of a confirmed case. A day after
+        `followed_to`, or beyond a break, is not seen from before it.
+        """
+        return pq.ParquetFile(self.path / "follow_up.parquet").read()
 
     def splits(self) -> pa.Table:
         """Every patient's subject_id, split and id_hash. The split is null if the dataset's own splits omit them."""

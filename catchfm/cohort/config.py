@@ -51,6 +51,7 @@ class CohortConfig:
     sampling: str = setting("yearly", Role.DESIGN_ONLY)
     seen_within_months: int | None = None  # 60 where cover is recorded, and 24 where it is not
     history_from: str = "cover"  # `record` also counts the records from before a person's cover began
+    censoring: str = "inferred"  # `recorded` takes no silence for leaving, and `none` makes leavers negatives
 
     case_control_gap_months: int | None = setting(None, Role.DESIGN_ONLY)
     case_control_min_history_months: int | None = setting(None, Role.DESIGN_ONLY)
@@ -78,6 +79,7 @@ class CohortConfig:
         require_one_of(
             self,
             history_from=("cover", "record"),
+            censoring=("inferred", "recorded", "none"),
             sampling=("yearly", "matched", "last_record"),
             confirm=("none", "second_code", "registry", "either"),
             controls=("matched", "random"),

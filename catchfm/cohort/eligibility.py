@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from catchfm.cohort.database import CohortDatabase
+from catchfm.cohort.follow_up import TIMES
 
 
 class Rule(NamedTuple):
@@ -99,10 +100,9 @@ def attrition(db: CohortDatabase, table: str, rules: list[Rule]) -> list[dict[st
     ]
 
 
-def labelled(label: str, follow_up_to: str) -> str:
-    """SQL for a cohort's columns, from an assessed table's."""
+def labelled(label: str, censored: str = "false") -> str:
+    """SQL for a cohort's columns but the weight, from those of an assessed table with `followed_to`."""
     return f"""
         subject_id, t::TIMESTAMP AS prediction_time, coalesce({label}, false) AS boolean_value, split, {FEATURES},
-        NOT boolean_value AND coalesce(least(death, covered_to) < {follow_up_to}, false) AS censored,
-        if(boolean_value, diagnosed - t, NULL)::INTEGER AS days_to_diagnosis
+        {TIMES}, {censored} AS censored, if(boolean_value, days_to_outcome, NULL) AS days_to_diagnosis
     """

@@ -4,6 +4,7 @@ from datetime import date
 
 from catchfm.cohort.codes import Kind, classify_codes
 from catchfm.cohort.database import EVENTS, CohortDatabase
+from catchfm.cohort.follow_up import find_ends
 
 _DAYS = f"""
     SELECT subject_id, time::DATE AS day, bit_or(kind) AS kind FROM {EVENTS} JOIN kinds USING (code) GROUP BY ALL
@@ -59,12 +60,14 @@ def summarise_people(db: CohortDatabase, everyone: str, since: date | None, unti
     db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
     db.create("cover", _COVER, has_cover=db.span.has_cover)
     db.create(
-        "people",
+        "persons",
         _PEOPLE.format(everyone=everyone),
         since=since or date.min,
         until=until or date.max,
         from_cover=db.config.history_from == "cover",
     )
+    find_ends(db)
+    db.run("CREATE VIEW people AS FROM persons")
 
 
 def _reduce_to_days(db: CohortDatabase) -> None:

@@ -46,17 +46,19 @@ def expected_row(life, t, gap_months, horizon_months, history_months, min_histor
     covered_to = [stop or date.max for start, stop in life["cover"] if start <= t <= (stop or date.max)]
     visits = sum(shifted(t, -history_months) < day <= t for day in days)
     first_record = min((day for day in days if day >= life["cover"][0][0]), default=date.max)
+    leaves = min(covered_to, default=t)
+    end = min(END, death if life["death"] and 0 < (death - leaves).days <= 31 else leaves)
     if not (
         window_end <= END
         and shifted(life["born"], 18 * 12) <= t < death
         and covered_to
         and first_record <= shifted(t, -min_history_months)
         and visits
-        and lung > shifted(t, gap_months)
+        and lung > min(end, shifted(t, gap_months))
         and (prior_cancer or breast > t)
     ):
         return None
-    case = lung <= window_end
+    case = lung <= min(end, window_end)
     return {
         "boolean_value": case,
         "last_day": t,
@@ -64,7 +66,10 @@ def expected_row(life, t, gap_months, horizon_months, history_months, min_histor
         "history_days": (t - first_record).days,
         "days_since_visit": (t - max(day for day in days if day <= t)).days,
         "prior_cancer": breast <= t,
-        "censored": not case and min(death, *covered_to) < window_end,
+        "censored": end < min(lung, death, window_end),
+        "days_to_outcome": (lung - t).days if lung <= end else None,
+        "days_to_death": (death - t).days if death <= end else None,
+        "days_to_end": (end - t).days,
         "days_to_diagnosis": (lung - t).days if case else None,
     }
 
@@ -90,6 +95,7 @@ def test_the_population_follows_the_rules(tmp_path_factory, seed, rules):
         {name: events_of(life) for name, life in lives.items()},
         start="2000-01-01",
         inferred_cover=False,
+        accept=["all"],
     )
     expected = {
         (name, f"{year}-12-31"): row
@@ -98,9 +104,9 @@ def test_the_population_follows_the_rules(tmp_path_factory, seed, rules):
         if (row := expected_row(life, date(year, 12, 31), **rules))
     }
     columns = next(iter(expected.values()))
-    rows = clinic.rows(**rules)
+    rows = clinic.rows(**rules, censoring="recorded")
     assert {key: {column: row[column] for column in columns} for key, row in rows.items()} == expected
     order = [(row["subject_id"], row["prediction_time"]) for row in rows.values()]
     assert order == sorted(order)
-    last = clinic.cohort(**rules).audit["attrition"][-1]
+    last = clinic.cohort(**rules, censoring="recorded").audit["attrition"][-1]
     assert (last["rows"], last["patients"]) == (len(expected), len({name for name, _ in expected}))

@@ -64,7 +64,7 @@ def test_eligibility_at_each_boundary(tmp_path):
         assert {name for (name, t), row in clinic.rows(**settings).items() if row["prior_cancer"]} == {"cancer on t"}
 
 
-def test_death_and_loss_of_cover_are_censored_negatives(tmp_path):
+def test_loss_of_cover_censors_and_death_does_not(tmp_path):
     joins = f"2005-01-01 {JOINS}"
     clinic = Clinic(
         tmp_path,
@@ -83,7 +83,7 @@ def test_death_and_loss_of_cover_are_censored_negatives(tmp_path):
         "covered to the end": (False, False),
         "joins again on t": (False, False),
         "leaves on t": (False, True),
-        "dies in gap": (False, True),
+        "dies in gap": (False, False),
         "dies of it": (True, False),
     }
 
@@ -112,10 +112,21 @@ def test_shifted_dates_follow_each_patient_to_their_own_end(tmp_path):
         "early": person("2112-12-31", born="2050-01-01", since="2109-01-01"),
         "a day short": person("2112-12-30", born="2050-01-01", since="2109-01-01"),
         "late": person(f"2182-03-01 {LUNG}", "2183-01-01", born="2120-01-01", since="2179-01-01"),
+        "last seen at diagnosis": person(f"2182-03-01 {LUNG}", born="2120-01-01", since="2179-01-01"),
         "dies": person(f"2151-03-01 {DEATH}", born="2100-01-01", since="2149-01-01"),
     }
     clinic = Clinic(tmp_path, patients, end=None, shifted_dates=True)
-    assert {key: row["boolean_value"] for key, row in clinic.rows().items()} == {
+    assert {key: (row["boolean_value"], row["censored"]) for key, row in clinic.rows().items()} == {
+        ("early", "2110-12-31"): (False, False),
+        ("early", "2111-12-31"): (False, True),
+        ("early", "2112-12-31"): (False, True),
+        ("a day short", "2110-12-31"): (False, True),
+        ("a day short", "2111-12-31"): (False, True),
+        ("late", "2180-12-31"): (True, False),
+        ("last seen at diagnosis", "2180-12-31"): (True, False),
+        ("dies", "2150-12-31"): (False, False),
+    }
+    assert {key: row["boolean_value"] for key, row in clinic.rows(censoring="none").items()} == {
         ("early", "2110-12-31"): False,
         ("late", "2180-12-31"): True,
         ("dies", "2150-12-31"): False,

@@ -6,6 +6,7 @@ from typing import Any
 from catchfm.cohort.database import CohortDatabase
 from catchfm.cohort.designs.matching import match_controls
 from catchfm.cohort.eligibility import IN_A_SPLIT, Rule, apply_criteria, attrition, eligibility, labelled
+from catchfm.cohort.follow_up import followed_to
 from catchfm.errors import UserError
 
 # With no gap t is the day before, or the diagnosis itself would be in the input.
@@ -18,7 +19,7 @@ _VISIT_EACH_YEAR = """NOT EXISTS (
     FROM range($history_months // 12) AS years(back) WHERE NOT EXISTS (
         FROM visits AS visit WHERE visit.subject_id = described.subject_id
         AND visit.day > t - to_years(back::INTEGER + 1) AND visit.day <= t - to_years(back::INTEGER)))"""
-_COLUMNS = f"{labelled('is_case', 'index_date')}, index_date"
+_COLUMNS = f"{labelled('is_case')}, 1::FLOAT AS weight, index_date"
 
 
 def select_cases_and_controls(db: CohortDatabase) -> dict[str, Any]:
@@ -39,12 +40,14 @@ def select_cases_and_controls(db: CohortDatabase) -> dict[str, Any]:
     patients = db.value("SELECT count(*) FROM people")
     steps = [{"step": "Patients in the data", "rows": patients, "patients": patients}]
     steps += attrition(db, "indexed", rules)
+    # The design takes each row to be followed up to its index date.
+    followed = f"SELECT *, greatest({followed_to(db)}, index_date) AS followed_to"
     if config.sampling == "last_record":
-        db.create("cohort", f"SELECT {_COLUMNS} FROM indexed WHERE kept")
+        db.create("cohort", f"SELECT {_COLUMNS} FROM ({followed} FROM indexed) WHERE kept")
         return {"attrition": steps}
 
     widened = match_controls(db, shared, _may_be_control(db))
-    db.create("cohort", f"SELECT {_COLUMNS}, match_id FROM matched")
+    db.create("cohort", f"SELECT {_COLUMNS}, match_id FROM ({followed} FROM matched)")
     count = "SELECT $step AS step, count(*) AS rows, count(DISTINCT subject_id) AS patients FROM cohort"
     cases = db.records(f"{count} WHERE boolean_value", step="Has a control")
     everyone = db.records(count, step="Cases and their controls")

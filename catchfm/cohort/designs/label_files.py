@@ -7,6 +7,7 @@ import pyarrow as pa
 from catchfm.cohort.codes import Kind
 from catchfm.cohort.database import EVENTS, CohortDatabase
 from catchfm.cohort.eligibility import FEATURES, IN_A_SPLIT, apply_criteria, attrition
+from catchfm.cohort.follow_up import TIMES, followed_to
 from catchfm.cohort.labels import read_labels
 from catchfm.errors import UserError
 
@@ -43,8 +44,8 @@ def select_labelled(db: CohortDatabase) -> dict[str, Any]:
     db.run(
         f"""CREATE VIEW cohort AS
             SELECT subject_id, prediction_time, boolean_value, split, {FEATURES},
-                   false AS censored, NULL::INTEGER AS days_to_diagnosis
-            FROM assessed WHERE kept"""
+                   {TIMES}, false AS censored, NULL::INTEGER AS days_to_diagnosis, 1::FLOAT AS weight
+            FROM (SELECT *, {followed_to(db)} AS followed_to FROM assessed) WHERE kept"""
     )
     db.run("CREATE VIEW in_gap AS FROM cohort LIMIT 0")
     sources = {
