@@ -1,6 +1,8 @@
 """From a model's raw log-odds to a person's risk, and the threshold for flagging. Both are fitted on `tuning`."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +10,7 @@ from scipy.special import expit
 
 from catchfm.errors import UserError
 from catchfm.evaluation.baseline import age_and_sex_terms, demographics_of, require_both_classes, weighted_sum
+from catchfm.evaluation.incidence import Incidence, undiagnosed
 from catchfm.metrics.formulas import threshold_at
 from catchfm.metrics.logistic import fit_logistic
 
@@ -36,6 +39,7 @@ class Calibration:
     threshold: float
     tie_risk: float | None = None
     tie_share: float | None = None
+    incidence: Incidence | None = None  # a model of format 1 has none
 
     @classmethod
     def fit(cls, tuning: pa.Table, case_control: bool, specificity: float) -> "Calibration":
@@ -55,6 +59,25 @@ class Calibration:
             intercept, *others = fit_logistic(person, labels, weights, offset=slope * score, ridge=1.0)[0].tolist()
         fitted = cls(centre, slope / spread, intercept, others, weak, threshold=1.0)
         return fitted._with_threshold(tuning, specificity)
+
+    @classmethod
+    def load(cls, values: dict[str, Any]) -> "Calibration":
+        """From what `asdict` gave."""
+        incidence = values.get("incidence")
+        return cls(**{**values, "incidence": Incidence.load(incidence) if incidence else None})
+
+    def with_horizons(self, eligible: pa.Table, horizons_months: Collection[int]) -> "Calibration":
+        """`eligible` holds the tuning rows and those of the tuning patients who were diagnosed inside the gap."""
+        rows = undiagnosed(eligible)
+        return replace(self, incidence=Incidence.fit(rows, _log_odds(rows), horizons_months))
+
+    @property
+    def horizons_months(self) -> list[int]:
+        return self.incidence.horizons_months if self.incidence else []
+
+    def horizon_risks(self, rows: pa.Table) -> dict[int, np.ndarray]:
+        """By months, each row's chance of a diagnosis within that time of t."""
+        return self.incidence.risks(rows, _log_odds(rows)) if self.incidence else {}
 
     def risk(self, rows: pa.Table) -> np.ndarray:
         """Each row's risk, as a float64 that a float32 holds exactly."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from catchfm.base.schema import setting
 from catchfm.errors import UserError, require_at_least
 
 
@@ -10,6 +11,7 @@ class EvaluationConfig:
     specificity: float = 0.99
     resamples: int = 1000
     prevalence: float | None = None  # also give PPV and NPV at this prevalence
+    horizons_months: list[int] = setting([12, 24, 60])  # less those that the data cannot follow
     min_count: int = 5  # the report hides smaller groups of patients
 
     def __post_init__(self) -> None:
@@ -17,3 +19,5 @@ class EvaluationConfig:
             if share is not None and not 0 < share < 1:
                 raise UserError(f"evaluation.{key} is {share}: give a share between 0 and 1 (1% is 0.01).")
         require_at_least(self, 0, "resamples", "min_count")
+        if not all(1 <= months <= 1200 for months in self.horizons_months):
+            raise UserError(f"evaluation.horizons_months must each be from 1 to 1,200, not {self.horizons_months}.")

@@ -10,14 +10,16 @@ import pyarrow.compute as pc
 from catchfm.evaluation.calibration import labels_of, probability, weights_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
+from catchfm.evaluation.horizons import measure_horizons
+from catchfm.evaluation.incidence import DAYS_PER_MONTH
 from catchfm.evaluation.intervals import bootstrap, finite, number_patients
+from catchfm.evaluation.listed import RealList
 from catchfm.evaluation.subgroups import subgroups
 from catchfm.metrics.formulas import screening_at, threshold_at
 from catchfm.metrics.tally import MetricTally
 
 _OPERATING_SPECIFICITIES = (0.999, 0.995, 0.99, 0.98, 0.95, 0.9)
 _CONFUSION_KEYS = ("found", "missed", "false_alarms", "cleared")  # tp, fn, fp and tn, in metrics.json
-_DAYS_PER_MONTH = 365.25 / 12
 
 
 def held_out_risks(evidence: Evidence, specificity: float) -> dict[str, Risks]:
@@ -62,9 +64,13 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
             )
     resampled = bootstrap(tallies, config.resamples, seed)
     estimates = {key: result.estimates() for key, result in resampled.items()}
+    listed = RealList(evidence)
     return {
+        "listed": listed.measure(config.resamples, seed),
         **{key: estimates.get(key) for key in ("held_out", "demographics", "ceiling")},
         "versus_demographics": resampled["held_out"].minus(resampled["demographics"]),
+        "horizons": _horizons(evidence, config, seed),
+        "capacity": listed.capacity(),
         **_design(evidence, config, seed),
         "threshold": model.threshold,
         "tie_share": evidence.calibration.tie_share,
@@ -76,7 +82,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
             **_counts(rows),
             **{name: int(count) for name, count in zip(_CONFUSION_KEYS, tallies["held_out"].counted(), strict=True)},
             "flagged_patients": len(np.unique(patients[model.flagged])),
-            "censored": int(rows["censored"].to_numpy().sum()),
+            "censored": int((weights == 0).sum()),
         },
         "in_gap": _in_gap(evidence),
         "months_ahead": _months_ahead(rows, labels & model.flagged),
@@ -108,6 +114,13 @@ def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str
     return {**estimates, "design_counts": _counts(rows)}
 
 
+def _horizons(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, dict[str, Any]]:
+    if not evidence.timed:
+        return {}
+    end = evidence.cohort.audit["end"]
+    return measure_horizons(evidence.eligible, evidence.calibration, end, config.resamples, seed)
+
+
 def _in_gap(evidence: Evidence) -> dict[str, int]:
     risk = evidence.calibration.risk(evidence.in_gap)
     return {"rows": len(risk), "flagged": int((risk >= evidence.calibration.threshold).sum())}
@@ -116,7 +129,7 @@ def _in_gap(evidence: Evidence) -> dict[str, int]:
 def _months_ahead(rows: pa.Table, found: np.ndarray) -> float | None:
     """The median time from a flag to the diagnosis."""
     days = rows["days_to_diagnosis"].filter(pa.array(found)).drop_null().to_numpy()
-    return float(np.median(days) / _DAYS_PER_MONTH) if len(days) else None
+    return float(np.median(days) / DAYS_PER_MONTH) if len(days) else None
 
 
 def _operating_points(evidence: Evidence, risk: np.ndarray, chosen: float) -> list[dict[str, float | None]]:

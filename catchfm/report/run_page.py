@@ -13,7 +13,7 @@ from catchfm.evaluation.disclosure import hidden_stages, is_small
 from catchfm.evaluation.evidence import Evidence, Risks
 from catchfm.report.charts import ranking_charts, risk_charts, training_charts
 from catchfm.report.pages import write_page
-from catchfm.report.wording import SERIES
+from catchfm.report.wording import HORIZON_METRICS, SERIES
 
 _LIBRARIES = ("torch", "lightning", "numpy", "pyarrow")
 
@@ -29,6 +29,7 @@ def write_report(
         path,
         "report.html",
         m=metrics,
+        HORIZON_METRICS=HORIZON_METRICS,
         audit=audit,
         source=evidence.source,
         cohort=evidence.config["cohort"],

@@ -91,6 +91,15 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
         f"People are flagged at a risk of {percent(metrics['threshold'])} or more, "
         f"which gave {100 * metrics['target_specificity']:g}% specificity or better on the tuning patients."
     ]
+    if listed := metrics.get("listed"):
+        notes.append(
+            f"The real list has {listed['flagged']:,} flags: {listed['found']:,} cases found, "
+            f"{listed['found_in_gap']:,} diagnosed inside the gap, {listed['false_alarms']:,} false alarms and "
+            f"{listed['flagged_censored']:,} lost to follow-up."
+        )
+    for months, horizon in metrics.get("horizons", {}).items():
+        auroc, expected = (_cell(horizon[name], name) for name in ("auroc", "expected_to_observed"))
+        notes.append(f"Within {months} months: AUROC {auroc}, expected over observed {expected}.")
     if tie_share := metrics.get("tie_share"):
         notes.append(f"{tie_sentence(tie_share)}.")
     if design := metrics.get("design_held_out"):

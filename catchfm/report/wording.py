@@ -39,14 +39,20 @@ METRICS = {
     "macro_recall_at_half": ("Macro recall at 0.5", ".3f"),
     "macro_f1_at_half": ("Macro F1 at 0.5", ".3f"),
 }
+HORIZON_METRICS = {
+    "incidence": ("Share diagnosed", ".2%"),
+    "auroc": METRICS["auroc"],
+    "auprc": METRICS["auprc"],
+    "expected_to_observed": ("Expected / observed", ".2f"),
+}
 # These keep two significant digits.
-_SMALL_WHEN_RARE = ("auprc", "ppv", "ppv_at_prevalence", "prevalence", "brier")
+_SMALL_WHEN_RARE = ("auprc", "ppv", "ppv_at_prevalence", "prevalence", "incidence", "brier")
 
 
 def number(value: float | None, metric: str, sign: str = "") -> str:
     if value is None:
         return NOT_COMPUTABLE
-    spec = METRICS[metric][1]
+    _, spec = METRICS.get(metric) or HORIZON_METRICS[metric]
     decimals = int(spec[1:-1])
     kind = spec[-1]
     if value and not sign and metric in _SMALL_WHEN_RARE:

@@ -91,6 +91,9 @@ def _config(run: RunFolder, screener: Screener, overrides: Overrides, out: Path,
         raise UserError("The model's labels came from a file: give cohort.labels, or cohort.labels=null for a task's.")
     if config.evaluation.specificity != screener.specificity and not recalibrate:
         raise UserError("Another evaluation.specificity needs a new threshold: add --recalibrate.")
+    lacking = set(config.evaluation.horizons_months) - set(screener.calibration.horizons_months)
+    if "evaluation.horizons_months" in named and lacking and not recalibrate:
+        raise UserError(f"The model has no risk at {min(lacking)} months: add --recalibrate to fit one.")
     return config
 
 

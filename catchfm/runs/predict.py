@@ -24,11 +24,14 @@ from catchfm.training.plugin import Plugin
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
 
+_IN_GAP = {"tuning": "in_gap_tuning", "held_out": "in_gap"}
+
 
 @dataclass(frozen=True)
 class Predictions:
-    """`parts` holds rows with their log-odds: the population's under each split's name, `in_gap`, and a case-control
-    design's own as `design_tuning` and `design_held_out`."""
+    """`parts` holds rows with their log-odds: the population's under each split's name, those diagnosed inside the
+    gap as `in_gap` (held out) and `in_gap_tuning`, and a case-control design's own as `design_tuning` and
+    `design_held_out`."""
 
     data: Prepared
     model: Plugin
@@ -38,6 +41,9 @@ class Predictions:
         rules = self.data.config.cohort
         specificity = self.data.config.evaluation.specificity
         calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
+        if rules.task:
+            eligible = scores.joined(self.parts["tuning"], self.parts[_IN_GAP["tuning"]])
+            calibration = calibration.with_horizons(eligible, self.data.config.evaluation.horizons_months)
         extract = ExtractRecord.of(Span(self.data.events, self.data.config.data))
         return Screener(saved, population_config(rules), calibration, specificity, self.profile("tuning"), extract)
 
@@ -75,6 +81,7 @@ class Predictions:
             config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
             extra=extra | {"codes": self._samples(held_out).count_codes()},
+            timed=bool(rules.task),
         )
         return write_results(folder, evidence, config.evaluation, config.seed)
 
@@ -88,11 +95,9 @@ def predict_splits(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> 
     parts = dict[str, pa.Table]()
     assert cohort
     for split, patients in seen.items():
-        found = {split: cohort.population(split)}
+        found = {split: cohort.population(split), _IN_GAP[split]: cohort.in_gap(split)}
         if cohort.case_control:
             found[f"design_{split}"] = cohort.rows(split)
-        if split == "held_out":
-            found["in_gap"] = cohort.in_gap()
         parts |= {part: without_patients(rows, patients) for part, rows in found.items()}
     keys = scores.joined(*(rows.select(["subject_id", "last_day"]) for rows in parts.values()))
     log_odds = predict(model, data.samples(keys, model.vocabulary), data.config.trainer)

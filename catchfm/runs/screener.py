@@ -45,7 +45,7 @@ class Screener:
         try:
             rules = json.loads((model.path / _RULES).read_bytes())
             cohort = typed(CohortConfig, rules["cohort"], "cohort")
-            calibration = Calibration(**rules["calibration"])
+            calibration = Calibration.load(rules["calibration"])
             profile = Profile(**rules["profile"])
             extract = ExtractRecord(**rules["extract"]) if "extract" in rules else None
             return cls(model, cohort, calibration, rules["specificity"], profile, extract)
