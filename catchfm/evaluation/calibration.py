@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from catchfm.errors import UserError
 from catchfm.evaluation.baseline import age_and_sex_terms, demographics_of, require_both_classes, weighted_sum
-from catchfm.evaluation.incidence import Incidence, undiagnosed
+from catchfm.evaluation.incidence import Incidence
 from catchfm.metrics.formulas import threshold_at
 from catchfm.metrics.logistic import fit_logistic
 
@@ -68,8 +68,7 @@ class Calibration:
 
     def with_horizons(self, eligible: pa.Table, horizons_months: Collection[int]) -> "Calibration":
         """`eligible` holds the tuning rows and those of the tuning patients who were diagnosed inside the gap."""
-        rows = undiagnosed(eligible)
-        return replace(self, incidence=Incidence.fit(rows, _log_odds(rows), horizons_months))
+        return replace(self, incidence=Incidence.fit(eligible, _log_odds(eligible), horizons_months))
 
     @property
     def horizons_months(self) -> list[int]:

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from catchfm.evaluation.baseline import DemographicBaseline, demographics_of
 from catchfm.evaluation.calibration import Calibration, labels_of, weights_of
-from catchfm.evaluation.scores import joined
 
 if TYPE_CHECKING:
     from catchfm.cohort.cohort import Cohort
@@ -30,12 +29,7 @@ class Evidence:
     config: dict[str, Any]
     curves: dict[str, dict[str, list]] = field(default_factory=dict)  # phase -> name -> [[step, value], ...]
     extra: dict[str, Any] = field(default_factory=dict)  # merged into metrics.json
-    timed: bool = True  # whether the rows know the day of the outcome, which a label file does only with a task
-
-    @property
-    def eligible(self) -> pa.Table:
-        """Everyone who could be listed on the test's days: `held_out`, and then `in_gap`."""
-        return joined(self.held_out, self.in_gap)
+    at_risk: pa.Table | None = None  # the rows that the horizons are measured on, if the outcome's day is known
 
 
 @dataclass(frozen=True)

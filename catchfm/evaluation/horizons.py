@@ -7,18 +7,15 @@ import pyarrow as pa
 
 from catchfm.cohort.censoring import Censoring, days_in
 from catchfm.evaluation.calibration import Calibration
-from catchfm.evaluation.incidence import followed_horizons, undiagnosed
+from catchfm.evaluation.incidence import followed_horizons
 from catchfm.evaluation.intervals import Estimates, bootstrap, number_patients
 from catchfm.metrics.tally import MetricTally
 
 
 def measure_horizons(
-    eligible: pa.Table, calibration: Calibration, end: str | None, resamples: int, seed: int
+    rows: pa.Table, calibration: Calibration, end: str | None, resamples: int, seed: int
 ) -> dict[str, dict[str, Any]]:
     """By months, for the model's horizons that these rows can follow. `end` is the data's last day, if it has one."""
-    if not calibration.horizons_months:
-        return {}
-    rows = undiagnosed(eligible)
     patients = number_patients(rows["subject_id"].to_numpy())
     risks = calibration.horizon_risks(rows)
     tallies = {}

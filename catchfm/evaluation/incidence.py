@@ -11,7 +11,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from catchfm.evaluation.baseline import age_and_sex_terms, demographics_of, weighted_sum
 from catchfm.metrics.logistic import fit_logistic
@@ -114,11 +113,6 @@ class Incidence:
         risks = (still_free * -np.expm1(-cumulative_hazard) * share).cumsum(axis=0)
         rounded = risks.astype(np.float32).astype(np.float64)
         return {months: rounded[edges.index(months) - 1] for months in self.horizons_months}
-
-
-def undiagnosed(rows: pa.Table) -> pa.Table:
-    """Without the rows that are past their diagnosis, which only a label file can hold."""
-    return rows.filter(pc.field("days_to_outcome").is_null() | (pc.field("days_to_outcome") > 0))
 
 
 def followed_horizons(rows: pa.Table, horizons_months: Collection[int]) -> list[int]:

@@ -10,6 +10,7 @@ import numpy as np
 from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.evidence import Evidence
 from catchfm.evaluation.intervals import bootstrap, number_patients
+from catchfm.evaluation.scores import joined
 from catchfm.metrics.tally import MetricTally
 
 _PLACES_PER_100_000 = (100, 250, 500, 1000, 2500, 5000, 10_000, 20_000)
@@ -17,7 +18,7 @@ _PLACES_PER_100_000 = (100, 250, 500, 1000, 2500, 5000, 10_000, 20_000)
 
 class RealList:
     def __init__(self, evidence: Evidence) -> None:
-        rows = evidence.eligible
+        rows = joined(evidence.held_out, evidence.in_gap)
         self._threshold = evidence.calibration.threshold
         self._risk = evidence.calibration.risk(rows)
         self._flagged = self._risk >= self._threshold

@@ -115,10 +115,10 @@ def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str
 
 
 def _horizons(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, dict[str, Any]]:
-    if not evidence.timed:
+    if evidence.at_risk is None:
         return {}
     end = evidence.cohort.audit["end"]
-    return measure_horizons(evidence.eligible, evidence.calibration, end, config.resamples, seed)
+    return measure_horizons(evidence.at_risk, evidence.calibration, end, config.resamples, seed)
 
 
 def _in_gap(evidence: Evidence) -> dict[str, int]:

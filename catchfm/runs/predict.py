@@ -41,9 +41,8 @@ class Predictions:
         rules = self.data.config.cohort
         specificity = self.data.config.evaluation.specificity
         calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
-        if rules.task:
-            eligible = scores.joined(self.parts["tuning"], self.parts[_IN_GAP["tuning"]])
-            calibration = calibration.with_horizons(eligible, self.data.config.evaluation.horizons_months)
+        if (at_risk := self._at_risk("tuning")) is not None:
+            calibration = calibration.with_horizons(at_risk, self.data.config.evaluation.horizons_months)
         extract = ExtractRecord.of(Span(self.data.events, self.data.config.data))
         return Screener(saved, population_config(rules), calibration, specificity, self.profile("tuning"), extract)
 
@@ -81,9 +80,25 @@ class Predictions:
             config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
             extra=extra | {"codes": self._samples(held_out).count_codes()},
-            timed=bool(rules.task),
+            at_risk=self._at_risk("held_out"),
         )
         return write_results(folder, evidence, config.evaluation, config.seed)
+
+    def _eligible(self, split: str) -> pa.Table:
+        return scores.joined(self.parts[split], self.parts[_IN_GAP[split]])
+
+    def _at_risk(self, split: str) -> pa.Table | None:
+        """The eligible rows that a first diagnosis can follow. A label file tells of none, unless a task is named."""
+        rules = self.data.config.cohort
+        rows = self._eligible(split)
+        if not rules.labels:
+            return rows
+        if not rules.task:
+            return None
+        assert self.data.cohort
+        patients = self.data.cohort.follow_up()
+        first_target = patients["first_target"].take(pc.index_in(rows["subject_id"], patients["subject_id"]))
+        return rows.filter(pc.greater(first_target, rows["prediction_time"].cast(pa.date32())).fill_null(True))
 
     def _samples(self, rows: pa.Table) -> Samples:
         return self.data.samples(rows, self.model.vocabulary)

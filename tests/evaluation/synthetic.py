@@ -29,7 +29,7 @@ def scored_rows(patients, seed, *, split="held_out", years=3, base=-5.0):
             "sex": np.where(male, "M", "F"),
             "visits": 1 + random.poisson(np.exp(1 + age / 40 + 0.1 * signal)),
             "prior_cancer": (random.random(patients) < 0.1)[person],
-            "censored": ~labels & (random.random(len(person)) < 0.02),
+            "weight": np.ones(len(person), np.float32),
             "days_to_diagnosis": pa.array(random.integers(366, 731, len(person)), mask=~labels),
             "days_since_visit": random.geometric(0.01, len(person)),
             "log_odds": 3 * signal + 2,
@@ -40,6 +40,10 @@ def scored_rows(patients, seed, *, split="held_out", years=3, base=-5.0):
 
 def with_column(rows, name, values):
     return rows.set_column(rows.schema.get_field_index(name), name, pa.array(values))
+
+
+def case_rows(rows):
+    return rows.filter(rows["boolean_value"])
 
 
 def case_control_rows(rows):
@@ -92,7 +96,7 @@ def synthetic_evidence(patients, *, case_control=False, **shape):
         calibration=Calibration.fit(population["tuning"], case_control, 0.99),
         tuning=population["tuning"],
         held_out=population["held_out"],
-        in_gap=scored_rows(20, 3),
+        in_gap=case_rows(scored_rows(600, 3)),
         design_held_out=design["held_out"] if case_control else None,
         true_risk=population["held_out"]["true_risk"].to_numpy(),
         source={"name": "simulated", "simulated": True, "patients": 3 * patients + 301, "events": 300 * patients},

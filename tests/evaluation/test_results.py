@@ -91,13 +91,17 @@ def test_held_out_labels_move_no_threshold(run, evidence, tmp_path):
 def test_the_first_screen_gives_counts_per_100_000(run, evidence):
     labels = labels_of(evidence.held_out)
     flagged = evidence.calibration.risk(evidence.held_out) >= evidence.calibration.threshold
-    found, cases = (round(1e5 * rows.mean()) for rows in (labels & flagged, labels))
+    sooner = evidence.calibration.risk(evidence.in_gap) >= evidence.calibration.threshold
+    scale = 1e5 / (len(labels) + len(sooner))
+    found, cases = (round(scale * rows.sum()) for rows in (labels & flagged, labels))
+    flags = flagged.sum() + sooner.sum()
     months = np.median(evidence.held_out["days_to_diagnosis"].to_numpy()[labels & flagged]) / 30.4375
     first = text_of(run).partition("Metrics")[0]
-    assert f"flags {1e5 * flagged.mean():,.0f}." in first
+    assert f"flags {scale * flags:,.0f}." in first
     assert f"finds {found:,} of them, typically {months:.0f} months ahead, and misses {cases - found:,}." in first
-    people = len(evidence.held_out["subject_id"].filter(flagged).unique())
-    assert people < flagged.sum() and f"{flagged.sum()} flags fell on {people} people" in first
+    assert f"Another {scale * sooner.sum():,.0f} of those flagged are diagnosed sooner, within 12 months." in first
+    people = len({*evidence.held_out["subject_id"].filter(flagged), *evidence.in_gap["subject_id"].filter(sooner)})
+    assert people < flags and f"{flags} flags fell on {people} people" in first
     assert "Simulated data" in first
 
 
@@ -112,11 +116,11 @@ def test_the_report_loads_nothing_keeps_text_as_text_and_holds_no_ids(run):
 
 def test_small_counts_are_suppressed(evidence, tmp_path):
     rows = with_column(evidence.held_out, "sex", np.where(np.arange(6000) < 3, None, evidence.held_out["sex"]))
-    rows = with_column(rows, "censored", np.arange(6000) == np.argmin(labels_of(rows)))
+    rows = with_column(rows, "weight", 1.0 * (np.arange(6000) != np.argmin(labels_of(rows))))
     metrics = write_results(tmp_path, replace(evidence, held_out=rows, in_gap=evidence.in_gap[:2]), QUICK, 0)
     by_sex = {group["name"]: group.get("rows") for group in metrics["subgroups"] if group["by"] == "Sex"}
     assert by_sex["Unknown"] is by_sex["Female"] is None
-    assert text_of(tmp_path).count("Fewer than 5 test rows") == 2
+    assert text_of(tmp_path).count("Fewer than 5 test rows") == 1
     assert "18 or older suppressed" in text_of(tmp_path)
 
 
