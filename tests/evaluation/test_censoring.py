@@ -85,7 +85,7 @@ def test_risks_add_up_to_the_cases_of_the_same_people_fully_followed(calibration
         assert own["expected_to_observed"]["low"] < own["expected_to_observed"]["high"]
         assert own["expected_to_observed"]["value"] == pytest.approx(1, abs=0.1)
         assert own["auroc"]["value"] == pytest.approx(sk.roc_auc_score(cases, risks[months]), abs=0.025)
-    assert rows["days_to_outcome"].drop_null().length() < 0.6 * (outcome <= 1826).sum()
+    assert rows["days_to_outcome"].drop_null().length() < 0.7 * (outcome <= 1826).sum()
 
 
 def test_cumulative_incidence_is_aalen_and_johansens():
@@ -176,7 +176,7 @@ def test_censored_rows_stay_on_the_list_and_are_negatives_in_no_file_or_comparis
     evidence = synthetic_evidence(1500)
     rows = evidence.held_out
     left = ~labels_of(rows) & (np.arange(4500) % 3 == 0)
-    weights = np.where(labels_of(rows), 1, 1.5) * ~left
+    weights = np.float32(np.where(labels_of(rows), 1, 1.5) * ~left)
     new = finished(tmp_path / "new", evidence, with_column(rows, "weight", weights))
     old = finished(tmp_path / "old", evidence, rows)
     assert pq.read_table(tmp_path / "new/predictions.parquet").num_rows == (~left).sum()

@@ -116,7 +116,7 @@ def test_the_report_loads_nothing_keeps_text_as_text_and_holds_no_ids(run):
 
 def test_small_counts_are_suppressed(evidence, tmp_path):
     rows = with_column(evidence.held_out, "sex", np.where(np.arange(6000) < 3, None, evidence.held_out["sex"]))
-    rows = with_column(rows, "weight", 1.0 * (np.arange(6000) != np.argmin(labels_of(rows))))
+    rows = with_column(rows, "weight", np.float32(np.arange(6000) != np.argmin(labels_of(rows))))
     metrics = write_results(tmp_path, replace(evidence, held_out=rows, in_gap=evidence.in_gap[:2]), QUICK, 0)
     by_sex = {group["name"]: group.get("rows") for group in metrics["subgroups"] if group["by"] == "Sex"}
     assert by_sex["Unknown"] is by_sex["Female"] is None
