@@ -35,7 +35,4 @@ class Demographics(FittedPlugin):
 
 
 def _demographics(histories: Histories) -> np.ndarray:
-    seen = histories.lengths > 0
-    days_since_visit = np.full(len(histories), np.nan)
-    days_since_visit[seen] = histories.days_before[np.cumsum(histories.lengths)[seen] - 1]
-    return np.c_[histories.age, histories.sex, histories.visits, days_since_visit]
+    return np.c_[histories.age, histories.sex, histories.visits, histories.days_since_visit]

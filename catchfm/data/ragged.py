@@ -17,3 +17,20 @@ def batches_of(events: np.ndarray, budget: int = 1 << 19) -> Iterator[np.ndarray
     ends = np.flatnonzero(np.diff(batch_number)) + 1
     for start, end in zip(np.r_[0, ends], np.r_[ends, len(events)], strict=True):
         yield np.arange(start, end)
+
+
+def last_of_each(keys: np.ndarray) -> np.ndarray:
+    """Where each distinct key comes last, in rising order: keys [7, 3, 7] give 1 2."""
+    _, from_end = np.unique(keys[::-1], return_index=True)
+    return np.sort(len(keys) - 1 - from_end)
+
+
+def run_starts(keys: np.ndarray) -> np.ndarray:
+    """Where each run of equal keys starts."""
+    return np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+
+
+def sums_to_end(costs: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Each cost plus the later ones of its run: costs [1, 2, 5] and lengths [2, 1] give 3 2 5."""
+    running = np.r_[0, np.cumsum(costs)]
+    return np.repeat(running[np.cumsum(lengths)], lengths) - running[:-1]

@@ -1,107 +1,22 @@
 """Samples, and the one cut that decides what a model may see of each."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from catchfm.base import storage
+from catchfm.data.histories import Histories
 from catchfm.data.ragged import batches_of, ragged_range
-from catchfm.data.shards import NO_DAY, Shards, day_number
+from catchfm.data.shards import CODE, DAY, KIND, NO_DAY, VALUE, Shards, day_number
+from catchfm.data.values import UNREAD, ValueReader
 from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary
 from catchfm.errors import UserError
 
-# Marks a field of Histories that has a value for each event. The others have one for each sample.
-_PER_EVENT = {"per_event": True}
-
-
-@dataclass(frozen=True)
-class Histories:
-    """All that a plugin is given of a batch of samples: their events, oldest first, one sample after another.
-
-    Derive one from another by these methods, which carry every field along.
-    """
-
-    codes: np.ndarray = field(metadata=_PER_EVENT)  # vocabulary IDs
-    days_before: np.ndarray = field(metadata=_PER_EVENT)  # 0 is the prediction day
-    lengths: np.ndarray  # events in each sample
-    age: np.ndarray  # years, or NaN
-    sex: np.ndarray  # 0 unknown, 1 female, 2 male
-
-    @classmethod
-    def made_up(cls, codes: np.ndarray, days_before: np.ndarray, *, age: float, sex: int) -> Self:
-        """People who differ only in their codes. `codes` is (samples, events), and `days_before` is (events,)."""
-        samples, events = codes.shape
-        return cls(
-            codes=codes.ravel(),
-            days_before=np.tile(days_before, samples),
-            lengths=np.full(samples, events),
-            age=np.full(samples, age),
-            sex=np.full(samples, sex),
-        )
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    @cached_property
-    def sample(self) -> np.ndarray:
-        """The sample that each event belongs to."""
-        return np.repeat(np.arange(len(self)), self.lengths)
-
-    @cached_property
-    def starts(self) -> np.ndarray:
-        """Where each sample's events start."""
-        return np.cumsum(self.lengths) - self.lengths
-
-    @cached_property
-    def opens_visit(self) -> np.ndarray:
-        """Whether each event is the first of its visit."""
-        opens = np.diff(self.days_before, prepend=0) != 0
-        opens[self.starts[self.lengths > 0]] = True
-        return opens
-
-    @cached_property
-    def visits(self) -> np.ndarray:
-        """The number of visits in each sample."""
-        return np.bincount(self.sample[self.opens_visit], minlength=len(self))
-
-    @property
-    def later_visits(self) -> np.ndarray:
-        """For each event, how many of its sample's visits come after its own."""
-        return np.cumsum(self.visits)[self.sample] - np.cumsum(self.opens_visit)
-
-    def keep(self, events: np.ndarray) -> Self:
-        """The same samples with only the events that this mask marks."""
-        lengths = np.bincount(self.sample[events], minlength=len(self))
-        return self._select(events, slice(None), lengths)
-
-    def take(self, rows: np.ndarray) -> Self:
-        """Those samples, which may repeat."""
-        return self._select(self.events_of(rows), rows, self.lengths[rows])
-
-    def isolate(self, events: np.ndarray, times: int = 1) -> Self:
-        """A sample for each of those events: its own person, with only that event, so many times on its day."""
-        return self._select(np.repeat(events, times), self.sample[events], np.full(len(events), times))
-
-    def emptied(self) -> Self:
-        """The same people with no events."""
-        return self.keep(np.zeros(len(self.codes), bool))
-
-    def events_of(self, rows: np.ndarray) -> np.ndarray:
-        """Where those samples' events lie, one sample after another."""
-        return ragged_range(self.starts[rows], self.lengths[rows])
-
-    def _select(self, events: np.ndarray, rows: np.ndarray | slice, lengths: np.ndarray) -> Self:
-        selected = {"lengths": lengths}
-        for each in fields(self):
-            values = getattr(self, each.name)
-            if each.name != "lengths" and values is not None:
-                selected[each.name] = values[events if each.metadata.get("per_event") else rows]
-        return replace(self, **selected)
+__all__ = ["Histories", "Samples"]
 
 
 @dataclass(frozen=True)
@@ -113,8 +28,11 @@ class Samples:
     patients: np.ndarray = field(repr=False)  # rows of the shards' index
     last_days: np.ndarray = field(repr=False)  # the last that a model may see, in days since 1970
     labels: np.ndarray = field(repr=False)
+    weights: np.ndarray = field(repr=False)  # for censoring, and 0 where the label is not known
     history_months: int | None  # None reads whole records, for pretraining
-    order: np.ndarray | None = field(default=None, repr=False)  # each code number's place in a visit, if mapped
+    order: np.ndarray | None = field(repr=False)  # each code number's place in a visit, if mapped
+    is_lasting: np.ndarray = field(repr=False)  # for each vocabulary ID
+    value_reader: ValueReader | None = field(repr=False)  # if the shards have values
 
     @classmethod
     def of_rows(cls, rows: pa.Table, shards: Shards, vocabulary: Vocabulary, history_months: int) -> Self:
@@ -123,22 +41,36 @@ class Samples:
         labels = rows["boolean_value"].to_numpy() if labelled else np.zeros(len(rows), bool)
         patients = shards.locate(rows["subject_id"])
         last_days = rows["last_day"].cast(pa.int32()).to_numpy()
-        lookup, order = vocabulary.lookup_and_order(shards)
-        return cls(shards, lookup, patients, last_days, labels, history_months, order)
+        weights = rows["weight"].to_numpy() if "weight" in rows.column_names else np.ones(len(rows))
+        return cls(
+            shards=shards,
+            patients=patients,
+            last_days=last_days,
+            labels=labels,
+            weights=weights.astype(np.float32),
+            **_reading(shards, vocabulary, history_months),
+        )
 
     @classmethod
     def whole_records(cls, patients: np.ndarray, shards: Shards, vocabulary: Vocabulary, end: date | None) -> Self:
         """One sample for each patient who has records, at their last visit or at the end of the data."""
-        patients = patients[shards.index["events"][patients] > 0]
+        patients = patients[shards.index["last_day"][patients] != NO_DAY]
         last_days = np.minimum(shards.index["last_day"][patients], day_number(end))
-        lookup, order = vocabulary.lookup_and_order(shards)
-        return cls(shards, lookup, patients, last_days, np.zeros(len(patients), bool), None, order)
+        return cls(
+            shards=shards,
+            patients=patients,
+            last_days=last_days,
+            labels=np.zeros(len(patients), bool),
+            weights=np.ones(len(patients), np.float32),
+            **_reading(shards, vocabulary, None),
+        )
 
     def __len__(self) -> int:
         return len(self.patients)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
-        return replace(self, patients=self.patients[rows], last_days=self.last_days[rows], labels=self.labels[rows])
+        columns = "patients", "last_days", "labels", "weights"
+        return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
     @property
     def key(self) -> object:
@@ -148,10 +80,12 @@ class Samples:
             self.history_months,
             storage.array_digest(self.lookup, self.patients, self.last_days),
             self.order is None or storage.array_digest(self.order),
+            storage.array_digest(self.is_lasting),
+            self.value_reader and storage.digest(self.value_reader.known.to_json()),
         )
 
     def cut(self, rows: np.ndarray) -> Histories:
-        """The events in (t - history, t], age at t and sex, for those samples."""
+        """The events in (t - history, t], the attributes up to t, age at t and sex, for those samples."""
         distinct, record = self._distinct_patients(rows)
         return self._cut(rows, distinct, record, self.shards.read(distinct))
 
@@ -178,43 +112,72 @@ class Samples:
         return patients[first], record
 
     def _cut(self, rows: np.ndarray, distinct: np.ndarray, record: np.ndarray, events: np.ndarray) -> Histories:
-        """`events` is (events, 2), the days and code numbers of the `distinct` patients' whole records.
+        """`events` holds the `distinct` patients' whole records.
 
         `record` says which of those records each of `rows` is cut from.
         """
         patients = self.patients[rows]
         last_days = self.last_days[rows].astype(np.int64)
         # With its record's number in the high bits, a day rises across all records, so one search finds every window.
-        timeline = np.repeat(np.arange(len(distinct)) << 33, self.shards.index["events"][distinct]) + events[:, 0]
+        timeline = np.repeat(np.arange(len(distinct)) << 33, self.shards.index["events"][distinct]) + events[:, DAY]
         if self.order is not None:
             # A mapped visit's codes come in the order that they would have if the source had written them so.
             visit = np.cumsum(np.diff(timeline, prepend=0) != 0)
-            sort_key = (visit << 32) | self.order.take(events[:, 1])
+            sort_key = (visit << 32) | self.order.take(events[:, CODE])
             events = events.take(np.argsort(sort_key, kind="stable"), axis=0)
         day_before_window = NO_DAY if self.history_months is None else _months_before(last_days, self.history_months)
         starts = np.searchsorted(timeline, (record << 33) + day_before_window, "right")
         ends = np.searchsorted(timeline, (record << 33) + last_days, "right")
-        inside = events.take(ragged_range(starts, ends - starts), axis=0)
+        lengths = ends - starts
+        picked = ragged_range(starts, lengths)
+        has_attributes = self.shards.is_attribute.any()
+        if has_attributes:
+            # Those from before the window still hold.
+            attributes = np.flatnonzero(self.shards.is_attribute.take(events[:, CODE]))
+            first = np.searchsorted(timeline[attributes], (record << 33) + NO_DAY)
+            earlier = np.searchsorted(attributes, starts) - first
+            places = np.repeat(np.cumsum(lengths) - lengths, earlier)
+            picked = np.insert(picked, places, attributes[ragged_range(first, earlier)])
+            lengths += earlier
+        inside = events.take(picked, axis=0)
 
         people = self.shards.index[patients]
         histories = Histories(
-            codes=self.lookup.take(inside[:, 1]),
-            days_before=np.repeat(last_days.astype(np.int32), ends - starts) - inside[:, 0],
-            lengths=ends - starts,
+            days_before=np.repeat(last_days.astype(np.int32), lengths) - inside[:, DAY],
+            lengths=lengths,
             age=np.where(people["birth_day"] == NO_DAY, np.nan, (last_days - people["birth_day"]) / 365.25),
             sex=people["sex"].copy(),
+            **self._read(inside),
         )
         used = histories.codes != LEFT_OUT
-        return histories if used.all() else histories.keep(used)
+        if not used.all():
+            histories = histories.keep(used)
+        return _attributes_from_first_visit(histories) if has_attributes else histories
+
+    def _read(self, events: np.ndarray) -> dict[str, np.ndarray]:
+        """The fields of Histories that say what these rows of records hold."""
+        codes = self.lookup.take(events[:, CODE])
+        if not self.value_reader:
+            return {"codes": codes, "facts": codes * self.is_lasting.take(codes)}
+        raw_values = events[:, VALUE].copy().view(np.float32)
+        results, values = self.value_reader(events[:, KIND], raw_values)
+        return {
+            "codes": codes,
+            "values": values,
+            "raw_values": raw_values,
+            "results": results,
+            "is_attribute": self.shards.is_attribute.take(events[:, CODE]),
+            "facts": codes * self.is_lasting.take(np.where(results > 0, results, codes)),
+        }
 
     def batches(self) -> Iterator[Histories]:
         """Every sample's history, in the samples' own order and in batches of bounded size."""
         return map(self.cut, batches_of(self.shards.index["events"][self.patients]))
 
     def downsample_negatives(self, negatives_per_case: float | None, rng: np.random.Generator) -> np.ndarray:
-        """The rows of every case, and of a random draw of the others."""
-        cases = np.flatnonzero(self.labels)
-        negatives = np.flatnonzero(~self.labels)
+        """The rows of every case, and of a random draw of the others. None has a weight of 0."""
+        cases = np.flatnonzero(self.labels & (self.weights > 0))
+        negatives = np.flatnonzero(~self.labels & (self.weights > 0))
         if negatives_per_case is not None:
             wanted = max(1, round(negatives_per_case * len(cases)))
             if wanted < len(negatives):
@@ -224,6 +187,15 @@ class Samples:
     def count_codes(self) -> dict[str, int]:
         """The events that a model is given, and how many of them have a code that it does not know."""
         return self._count_codes()[0]
+
+    def count_values(self) -> dict[str, int]:
+        """The values of the codes whose values a model reads, and how many have a unit or result that it never met."""
+        counts = {"values": 0, "unread": 0}
+        if self.value_reader and self.value_reader.known.results:
+            for _, batch in self.stream():
+                counts["values"] += int(np.count_nonzero(batch.results))
+                counts["unread"] += int(np.count_nonzero(batch.results == UNREAD))
+        return counts
 
     def require_known_codes(self) -> dict[str, int]:
         """The same counts, unless the average history is mostly unknown. One huge record cannot decide that."""
@@ -242,7 +214,8 @@ class Samples:
         """The counts, and the mean share of a history that is unknown, which is NaN if all are empty."""
         events = unknown = histories = 0
         summed_shares = 0.0
-        for _, batch in self.stream():
+        for _, whole in self.stream():
+            batch = whole.without_attributes
             sample_of_unknown = batch.sample[batch.codes == UNKNOWN]
             events += len(batch.codes)
             unknown += len(sample_of_unknown)
@@ -250,6 +223,26 @@ class Samples:
             summed_shares += float((1 / batch.lengths[sample_of_unknown]).sum())
         mean_share = round(summed_shares / histories, 9) if histories else np.nan
         return {"events": events, "unknown": unknown}, mean_share
+
+
+def _reading(shards: Shards, vocabulary: Vocabulary, history_months: int | None) -> dict[str, Any]:
+    """The fields of Samples that say how this vocabulary reads these shards."""
+    lookup, order = vocabulary.lookup_and_order(shards)
+    value_reader = None if shards.kinds is None else ValueReader.of(vocabulary.values, shards.kinds, lookup)
+    return {
+        "lookup": lookup,
+        "order": order,
+        "history_months": history_months,
+        "is_lasting": vocabulary.lasting(history_months),
+        "value_reader": value_reader,
+    }
+
+
+def _attributes_from_first_visit(histories: Histories) -> Histories:
+    """The same, with no attribute older than its sample's first visit."""
+    oldest = np.zeros(len(histories), np.int32)
+    np.maximum.at(oldest, histories.sample, histories.days_before * ~histories.is_attribute)
+    return replace(histories, days_before=np.minimum(histories.days_before, oldest[histories.sample]))
 
 
 def _months_before(days: np.ndarray, months: int) -> np.ndarray:

@@ -2,6 +2,9 @@
 
 A record is an int32 array with a row of (day since 1970, code number) for each event, sorted by both. A member of
 a shard holds the records of some patients end to end, and `patients.npy` has a row of (subject_id, events) for each.
+
+In a dataset with values a row has two more: the kind of its value (a row of `kinds.parquet`), and the bits of its
+float32 number. Attributes are events too, and an undated one comes first.
 """
 
 import json
@@ -20,12 +23,17 @@ import pyarrow.parquet as pq
 
 from catchfm.base import storage
 from catchfm.base.progress import progress
+from catchfm.data import value_kinds
 from catchfm.data.archive import Archive, ArchiveWriter
 from catchfm.data.ragged import batches_of
+from catchfm.data.value_kinds import ValueKinds
 from catchfm.errors import UserError
 from catchfm.sources.events import BIRTH, FEMALE, MALE, MODALITIES, Events
 
 NO_DAY = np.iinfo(np.int32).min
+DAY, CODE, KIND, VALUE = range(4)  # a record's columns
+ATTRIBUTE = "ATTRIBUTE/"
+ATTRIBUTE_MODALITY = "attribute"
 # Run folders keep a checksum of these rows' bytes, taken while place, member and first are still 0.
 _INDEX = np.dtype(
     [
@@ -44,7 +52,7 @@ _BATCH_ROWS = 1 << 18
 _BITS = 22
 _DAY_ZERO = 1 << 20
 _MEMBER_EVENTS = 1 << 16
-_EVENT_BYTES = 8
+_UNDATED = -_DAY_ZERO
 _MICROSECONDS_A_DAY = 86_400_000_000
 # Rows that are not records get these in place of a code number.
 _FACTS = {BIRTH: -1, FEMALE: -2, MALE: -3}
@@ -81,6 +89,17 @@ class Shards:
         return pq.ParquetFile(self.path / "codes.parquet").read()
 
     @cached_property
+    def kinds(self) -> pa.Table | None:
+        """The code number, is_numeric and label of each kind of value, if the dataset has values."""
+        file = self.path / "kinds.parquet"
+        return pq.ParquetFile(file).read() if file.exists() else None
+
+    @cached_property
+    def is_attribute(self) -> np.ndarray:
+        """For each code number."""
+        return _is_attribute(self.codes)
+
+    @cached_property
     def checksum(self) -> int:
         """Changes with the records and a reviewed map of their codes, and not with where they came from."""
         checksum = json.loads((self.path / "checksum.json").read_bytes())
@@ -95,8 +114,8 @@ class Shards:
     def read(self, patients: np.ndarray) -> np.ndarray:
         """The whole records of those rows of the index, one after another, by offset."""
         rows = self.index[patients]
-        offsets, sizes = (rows[name].astype(np.int64) * _EVENT_BYTES for name in ("first", "events"))
-        return np.frombuffer(self._archive.read(rows["member"], offsets, sizes), np.int32).reshape(-1, 2)
+        offsets, sizes = (rows[name].astype(np.int64) * 4 * self._columns for name in ("first", "events"))
+        return np.frombuffer(self._archive.read(rows["member"], offsets, sizes), np.int32).reshape(-1, self._columns)
 
     def stream(self, batches: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """What `read` gives for each batch, in one pass. The patients must come in the order of storage."""
@@ -105,7 +124,7 @@ class Shards:
         wanted = np.unique(self.index["member"][np.concatenate(batches)])
         members = self._archive.stream(wanted)
         current = -1
-        records = np.zeros((0, 2), np.int32)
+        records = np.zeros((0, self._columns), np.int32)
         for patients in batches:
             pieces = [records[:0]]
             for member, first, events in self.index[["member", "first", "events"]][patients].tolist():
@@ -115,9 +134,19 @@ class Shards:
                 pieces.append(records[first : first + events])
             yield np.concatenate(pieces)
 
+    def scan(self, patients: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches of those rows of the index, in the order of storage, each with its records."""
+        stored = patients[self.storage_order(patients)]
+        batches = [stored[batch] for batch in batches_of(self.index["events"][stored])]
+        return zip(batches, self.stream(batches), strict=True)
+
     def storage_order(self, patients: np.ndarray) -> np.ndarray:
         """The permutation that puts those rows of the index in the order of storage."""
         return np.argsort(self.index["place"][patients], kind="stable")
+
+    @property
+    def _columns(self) -> int:
+        return 2 if self.kinds is None else 4
 
     @cached_property
     def _archive(self) -> Archive:
@@ -130,7 +159,8 @@ def day_number(day: date | None) -> int:
 
 
 def load_shards(events: Events, cache: Path) -> Shards:
-    key = events.path.name, storage.code_digest(Path(__file__), Path(__file__).with_name("archive.py"))
+    code = [Path(__file__).with_name(name) for name in ("shards.py", "archive.py", "value_kinds.py")]
+    key = events.path.name, storage.code_digest(*code)
     return Shards(storage.cached(cache, "shards", key, lambda folder: _write(events, folder)))
 
 
@@ -139,13 +169,19 @@ def _write(events: Events, folder: Path) -> None:
     pq.write_table(codes, folder / "codes.parquet")
     parts = []
     checksum = zlib.crc32("\n".join(codes["code"].to_pylist()).encode())
+    has_values = any(_value_columns(pq.ParquetFile(file)) for file in events.files)
+    kinds = ValueKinds() if has_values else None
+    is_attribute = _is_attribute(codes)
     with ArchiveWriter(folder) as archive, progress("Writing shards", events.info["events"]) as advance:
-        for subject_ids, days, numbers in _whole_patients(events.files, codes["code"]):
-            index, records = _split_records(subject_ids, days, numbers)
+        for rows in _whole_patients(events.files, codes["code"], kinds):
+            index, records = _split_records(rows, is_attribute)
             checksum = zlib.crc32(records.data, zlib.crc32(index.data, checksum))
             _write_members(archive, index, records)
             parts.append(index)
-            advance(len(days))
+            advance(len(rows["code"]))
+    if kinds:
+        pq.write_table(kinds.table, folder / "kinds.parquet")
+        checksum = zlib.crc32(json.dumps(kinds.table.to_pydict()).encode(), checksum)
     index = np.concatenate(parts)
     index["place"] = np.arange(len(index))
     storage.write_array(folder / "index.npy", index[np.argsort(index["subject_id"])])
@@ -165,41 +201,63 @@ def _write_members(archive: ArchiveWriter, index: np.ndarray, records: np.ndarra
 
 def _number_codes(codes: pa.Table) -> pa.Table:
     """Numbers follow modality, then spelling, so that a visit's order never depends on the source's row order."""
-    records = codes.select(["code", "description", "modality"]).filter(pc.field("modality").is_valid())
+    modality = pc.if_else(pc.starts_with(codes["code"], ATTRIBUTE), ATTRIBUTE_MODALITY, codes["modality"])
+    records = codes.select(["code", "description"]).append_column("modality", modality).filter(modality.is_valid())
     if len(records) >= 1 << _BITS:
         raise UserError(f"The data has {len(records):,} distinct codes, and the limit is {(1 << _BITS) - 1:,}.")
     ranked = records.append_column("rank", pc.index_in(records["modality"], pa.array(MODALITIES)))
     return ranked.sort_by([("rank", "ascending"), ("code", "ascending")]).drop_columns("rank")
 
 
-def _whole_patients(files: list[Path], codes: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, ...]]:
-    """Subject IDs, days and code numbers, in batches that never split a patient."""
+def _is_attribute(codes: pa.Table) -> np.ndarray:
+    return pc.equal(codes["modality"], ATTRIBUTE_MODALITY).to_numpy()
+
+
+def _value_columns(file: pq.ParquetFile) -> list[str]:
+    return [name for name in value_kinds.COLUMNS if name in file.schema_arrow.names]
+
+
+def _whole_patients(
+    files: list[Path], codes: pa.ChunkedArray, kinds: ValueKinds | None
+) -> Iterator[dict[str, np.ndarray]]:
+    """Columns of subject_id, time and code number, and of any kind and value, in batches that never split a patient."""
     numbers = {code: number for number, code in enumerate(codes.to_pylist())} | _FACTS
     dictionary = None
     lookup = np.empty(0, np.int32)
     for file in files:
-        rest: tuple[np.ndarray, ...] = ()
-        reader = pq.ParquetFile(file, read_dictionary=["code"])
-        for batch in reader.iter_batches(_BATCH_ROWS, columns=["subject_id", "time", "code"], use_threads=False):
+        rest: dict[str, np.ndarray] = {}
+        names = ["subject_id", "time", "code", *_value_columns(pq.ParquetFile(file))]
+        reader = pq.ParquetFile(
+            file, read_dictionary=[name for name in ("code", "unit", "text_value") if name in names]
+        )
+        for batch in reader.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
             if dictionary is None or not dictionary.equals(batch["code"].dictionary):
                 dictionary = batch["code"].dictionary
                 lookup = np.array([numbers.get(code, _UNUSED) for code in dictionary.to_pylist()], np.int32)
-            days = batch["time"].cast(pa.int64()).fill_null(0).to_numpy() // _MICROSECONDS_A_DAY
-            columns = batch["subject_id"].to_numpy(), days, lookup[batch["code"].indices.to_numpy()]
+            rows = {
+                "subject_id": batch["subject_id"].to_numpy(),
+                "time": batch["time"].cast(pa.int64()).fill_null(_UNDATED * _MICROSECONDS_A_DAY).to_numpy(),
+                "code": lookup[batch["code"].indices.to_numpy()],
+            }
+            if kinds:
+                rows["kind"], rows["value"] = kinds.read(batch, rows["code"])
             if rest:
-                columns = tuple(map(np.concatenate, zip(rest, columns, strict=True)))  # type: ignore[assignment]
+                rows = {name: np.concatenate([rest[name], column]) for name, column in rows.items()}
             # The last patient may go on in the next batch.
-            subject_ids = columns[0]
+            subject_ids = rows["subject_id"]
             last_patient_start = int(np.argmax(subject_ids == subject_ids[-1]))
-            rest = tuple(column[last_patient_start:] for column in columns)
+            rest = {name: column[last_patient_start:] for name, column in rows.items()}
             if last_patient_start > 0:
-                yield tuple(column[:last_patient_start] for column in columns)
+                yield {name: column[:last_patient_start] for name, column in rows.items()}
         if rest:
             yield rest
 
 
-def _split_records(subject_ids: np.ndarray, days: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _split_records(columns: dict[str, np.ndarray], is_attribute: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The index rows of a batch's patients, and their sorted records."""
+    subject_ids = columns["subject_id"]
+    days = columns["time"] // _MICROSECONDS_A_DAY
+    numbers = columns["code"]
     starts = np.flatnonzero(np.r_[True, subject_ids[1:] != subject_ids[:-1]])
     rows = np.diff(starts, append=len(days))
     patient = np.repeat(np.arange(len(starts)), rows)
@@ -215,12 +273,35 @@ def _split_records(subject_ids: np.ndarray, days: np.ndarray, numbers: np.ndarra
     index["sex"][patient[males]] = 2
     index["events"] = rows - np.bincount(patient[facts], minlength=len(starts))
 
-    keys = ((patient << (2 * _BITS)) | ((days + _DAY_ZERO) << _BITS) | numbers)[numbers >= 0]
-    keys.sort()
+    keys = (patient << (2 * _BITS)) | ((days + _DAY_ZERO) << _BITS) | numbers
+    if "kind" in columns:
+        order = _in_order(keys, columns)
+        keys = keys[order]
+        records = np.empty((len(keys), 4), np.int32)
+        records[:, KIND] = columns["kind"][order]
+        records[:, VALUE] = columns["value"][order].view(np.int32)
+    else:
+        keys = keys[numbers >= 0]
+        keys.sort()
+        records = np.empty((len(keys), 2), np.int32)
     low_bits = (1 << _BITS) - 1
-    records = np.empty((len(keys), 2), np.int32)
-    records[:, 0] = ((keys >> _BITS) & low_bits) - _DAY_ZERO
-    records[:, 1] = keys & low_bits
-    has_records = index["events"] > 0
-    index["last_day"][has_records] = records[np.cumsum(index["events"])[has_records] - 1, 0]
+    records[:, DAY] = ((keys >> _BITS) & low_bits) - _DAY_ZERO
+    records[:, CODE] = keys & low_bits
+
+    if is_attribute.any():
+        keys = keys[~is_attribute[records[:, CODE]]]
+    ends = np.searchsorted(keys, np.arange(len(index) + 1) << (2 * _BITS))
+    has_visits = np.diff(ends) > 0
+    index["last_day"][has_visits] = ((keys[ends[1:][has_visits] - 1] >> _BITS) & low_bits) - _DAY_ZERO
     return index, records
+
+
+def _in_order(keys: np.ndarray, columns: dict[str, np.ndarray]) -> np.ndarray:
+    """The rows to store, by key. A test's results of one day go by time, and then by value."""
+    stored = np.flatnonzero(columns["code"] >= 0)
+    order = stored[np.argsort(keys[stored], kind="stable")]
+    repeats = np.flatnonzero(np.diff(keys[order]) == 0)
+    places = np.union1d(repeats, repeats + 1)
+    tied = order[places]
+    order[places] = tied[np.lexsort([*(columns[name][tied] for name in ("value", "kind", "time")), keys[tied]])]
+    return order

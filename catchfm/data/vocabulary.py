@@ -15,8 +15,10 @@ import pyarrow.parquet as pq
 
 from catchfm.base import storage
 from catchfm.data.config import VocabularyConfig
-from catchfm.data.ragged import batches_of
-from catchfm.data.shards import Shards, day_number
+from catchfm.data.quantiles import patients_values
+from catchfm.data.results import RESULT_MODALITY, with_results
+from catchfm.data.shards import ATTRIBUTE_MODALITY, CODE, DAY, Shards, day_number
+from catchfm.data.values import BANDS, KnownValues
 from catchfm.errors import UserError, unknown
 from catchfm.sources.codes import describe, modality, spell
 from catchfm.sources.events import MODALITIES
@@ -24,13 +26,17 @@ from catchfm.sources.events import MODALITIES
 UNKNOWN = 0
 LEFT_OUT = -1
 LEAVE_OUT = "LEAVE_OUT"  # as a code's target
+_PAPERS_HISTORY_MONTHS = 60
 _GROUP = re.compile(r"ICD10PCS/...|ICD[^/]*/[^.]+|ATC/....")
 _SCHEMA = pa.schema({"code": pa.string(), "description": pa.string(), "modality": pa.string(), "count": pa.int64()})
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Row i of the table is code ID i. ID 0 is the unknown code, and the rest start with the most frequent."""
+    """Row i of the table is code ID i. ID 0 is the unknown code, and the rest start with the most frequent.
+
+    After the codes come their results: a row for each band of a test's values, and for each categorical result.
+    """
 
     table: pa.Table
 
@@ -55,7 +61,10 @@ class Vocabulary:
     @cached_property
     def groups(self) -> list[str | None]:
         """Each code's ICD category or ATC level 3, if it has one."""
-        return [found[0] if (found := _GROUP.match(code)) else None for code in self.codes]
+        groups = [found[0] if (found := _GROUP.match(code)) else None for code in self.codes]
+        for result in np.flatnonzero(self.modalities == RESULT_MODALITY):
+            groups[result] = None
+        return groups
 
     @cached_property
     def modalities(self) -> np.ndarray:
@@ -65,15 +74,48 @@ class Vocabulary:
     @cached_property
     def counts(self) -> dict[str, int]:
         """Each code's events among the training patients."""
-        return dict(zip(self.codes, self.table["count"].to_pylist(), strict=True))
+        plain = self.table.filter(self.modalities != RESULT_MODALITY)
+        return dict(zip(plain["code"].to_pylist(), plain["count"].to_pylist(), strict=True))
 
     @cached_property
     def aliases(self) -> dict[str, str]:
         """The codes that were read as others in training, and so always are."""
-        return json.loads((self.table.schema.metadata or {}).get(b"aliases", "{}"))
+        return json.loads(self._metadata.get(b"aliases", "{}"))
+
+    @cached_property
+    def values(self) -> KnownValues:
+        return KnownValues.from_json(self._metadata[b"values"]) if b"values" in self._metadata else KnownValues()
+
+    @cached_property
+    def plain_codes(self) -> np.ndarray:
+        """The ID of each result's code. A code has its own."""
+        codes = np.arange(len(self))
+        for scale in self.values.scales:
+            codes[scale.first_result : scale.first_result + len(BANDS)] = scale.code
+        for category in self.values.categories:
+            codes[category.result] = category.code
+        return codes
+
+    def lasting(self, history_months: int | None) -> np.ndarray:
+        """Whether the last event with each ID outlasts truncation.
+
+        Only attributes do in a history as short as the papers', or in a model of format 1, which knows no values.
+        """
+        modalities = [ATTRIBUTE_MODALITY]
+        if b"values" in self._metadata and (history_months is None or history_months > _PAPERS_HISTORY_MONTHS):
+            modalities += ["diagnosis", RESULT_MODALITY]
+        is_lasting = np.isin(self.modalities, modalities)
+        return is_lasting | is_lasting[self.plain_codes]
+
+    @property
+    def _metadata(self) -> dict[bytes, bytes]:
+        return self.table.schema.metadata or {}
 
     def grown(self, shards: Shards, patients: np.ndarray, config: VocabularyConfig, until: date | None = None) -> Self:
-        """This vocabulary, followed by the further codes that these patients have by that day. No ID changes."""
+        """This vocabulary, followed by the further codes and results that these patients have by that day.
+
+        No ID changes, and no scale.
+        """
         for name in config.leave_out:
             if name not in MODALITIES:
                 raise unknown("modality", name, MODALITIES)
@@ -94,7 +136,12 @@ class Vocabulary:
             raise UserError("No code is left for the vocabulary. Lower vocabulary.min_count or leave out less.")
         kept = set(table["code"].to_pylist()) if unified else set()
         aliases |= {code: target for code, target in unified.items() if target in kept}
-        return type(self)(table.replace_schema_metadata({"aliases": json.dumps(aliases, sort_keys=True)}))
+        metadata = {"aliases": json.dumps(aliases, sort_keys=True)}
+        values = self.values
+        if shards.kinds is not None:
+            lookup = type(self)(table.replace_schema_metadata(metadata)).lookup(shards)
+            table, values = with_results(table, values, patients_values(shards, patients, lookup, until))
+        return type(self)(table.replace_schema_metadata(metadata | {"values": values.to_json()}))
 
     def read_as(self, shards: Shards) -> dict[str, str]:
         """The target of each code that is not simply read as itself."""
@@ -105,7 +152,7 @@ class Vocabulary:
         return shards.mapping.into(self.counts, free) | fixed
 
     def lookup(self, shards: Shards) -> np.ndarray:
-        """The ID for each of the shards' code numbers. A modality that the model never met is LEFT_OUT."""
+        """The ID for each of the shards' code numbers. A modality or attribute that the model never met is LEFT_OUT."""
         return self.lookup_and_order(shards)[0]
 
     def lookup_and_order(self, shards: Shards) -> tuple[np.ndarray, np.ndarray | None]:
@@ -116,6 +163,7 @@ class Vocabulary:
         modalities = pc.coalesce(self.table["modality"].take(ids), codes["modality"])
         met = pc.is_in(modalities, pc.unique(self.table["modality"]))
         met = pc.and_(met, pc.not_equal(codes["code"], LEAVE_OUT))
+        met = pc.and_(met, pa.array(~shards.is_attribute))
         lookup = pc.coalesce(ids, pc.if_else(met, UNKNOWN, LEFT_OUT).cast(pa.int32())).to_numpy()
         if codes["code"].equals(shards.codes["code"]):
             return lookup, None
@@ -167,10 +215,8 @@ def _merged(counted: pa.Table, aliases: dict[str, str]) -> pa.Table:
 def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None) -> np.ndarray:
     def count(folder: Path) -> None:
         counts = np.zeros(len(shards.codes), np.int64)
-        stored = patients[shards.storage_order(patients)]
-        for records in shards.stream([stored[batch] for batch in batches_of(shards.index["events"][stored])]):
-            days, numbers = records.T  # records: (events, 2)
-            counts += np.bincount(numbers[days <= day_number(until)], minlength=len(counts))
+        for _, records in shards.scan(patients):
+            counts += np.bincount(records[:, CODE][records[:, DAY] <= day_number(until)], minlength=len(counts))
         storage.write_array(folder / "counts.npy", counts)
 
     key = shards.path.name, storage.array_digest(patients), until, storage.code_digest(Path(__file__))

@@ -74,4 +74,11 @@ def prune(activation: Score, histories: Histories, least: np.ndarray) -> Histori
 
 
 def _swapped(histories: Histories, code: int, other: int) -> Histories:
-    return replace(histories, codes=np.where(histories.codes == code, other, histories.codes))
+    """The other code comes with no value."""
+    swapped = histories.codes == code
+    return replace(
+        histories,
+        codes=np.where(swapped, other, histories.codes),
+        results=np.where(swapped, 0, histories.results),
+        values=np.where(swapped, np.float32("nan"), histories.values),
+    )

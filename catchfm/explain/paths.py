@@ -42,6 +42,9 @@ class _TaggedText(TextView):
         text = super().to_text(codes._replace(ids=phrases))
         return text._replace(ids=text.ids + np.repeat(codes.ids - phrases, self.sizes[phrases]))
 
+    def sizes_of(self, ids: np.ndarray) -> np.ndarray:
+        return super().sizes_of(ids & _ID_MASK)
+
 
 class ArrayPaths:
     """For a view that gives one array of counts. The path starts at the array of an empty history."""
@@ -101,7 +104,8 @@ class EmbeddingPaths:
 
     def _tagged(self, histories: Histories) -> Any:
         tags = np.arange(1, len(histories.codes) + 1) << _ID_BITS
-        return self._model.on_device(self._view(replace(histories, codes=histories.codes + tags)))
+        tagged = replace(histories, codes=histories.codes + tags, results=histories.tokens + tags)
+        return self._model.on_device(self._view(tagged))
 
 
 class _LookUps(TorchFunctionMode):

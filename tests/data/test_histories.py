@@ -2,12 +2,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from catchfm.data.samples import _PER_EVENT, Histories
+from catchfm.data.histories import _PER_EVENT, Histories
 
 
 @dataclass(frozen=True)
 class WithMoreFields(Histories):
-    values: np.ndarray | None = field(default=None, metadata=_PER_EVENT)
+    doses: np.ndarray | None = field(default=None, metadata=_PER_EVENT)
     region: np.ndarray | None = None
 
 
@@ -24,7 +24,7 @@ def three_people(**further):
 
 
 def test_a_new_field_follows_its_events_or_its_samples():
-    histories = three_people(values=np.array([0.7, 0.8, 0.9]), region=np.array([4, 5, 6]))
+    histories = three_people(doses=np.array([0.7, 0.8, 0.9]), region=np.array([4, 5, 6]))
     for derived, codes, ages in [
         (histories.keep(np.array([False, True, True])), [8, 9], [40, 50, 60]),
         (histories.take(np.array([2, 0, 2])), [9, 7, 8, 9], [60, 40, 60]),
@@ -32,10 +32,10 @@ def test_a_new_field_follows_its_events_or_its_samples():
         (histories.emptied(), [], [40, 50, 60]),
     ]:
         assert (derived.codes.tolist(), derived.age.tolist()) == (codes, ages)
-        assert derived.values.tolist() == [code / 10 for code in codes]
+        assert derived.doses.tolist() == [code / 10 for code in codes]
         assert derived.region.tolist() == [age / 10 for age in ages]
         assert derived.lengths.sum() == len(codes)
 
 
 def test_an_absent_field_stays_absent():
-    assert three_people().take(np.array([0])).values is None
+    assert three_people().take(np.array([0])).doses is None

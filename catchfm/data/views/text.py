@@ -1,6 +1,6 @@
 """Histories as a language model's tokens: each of the `tokens` view's tokens becomes a phrase.
 
-    Age 60. Female. Cough; Chest X-ray; After 30 days: Hemoptysis; <EOS>
+    Age 60. Female. smoking: current; Cough; Platelets: high; After 30 days: Hemoptysis; <EOS>
 
 Ages and gaps are rounded down as in that view. Phrases are tokenised once, so no tokenizer is needed afterwards.
 """
@@ -16,6 +16,7 @@ from catchfm.data.samples import Histories
 from catchfm.data.views import tokens
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.tokens import Tokens, TokenView
+from catchfm.data.views.truncation import within_budget
 from catchfm.data.vocabulary import Vocabulary
 
 
@@ -47,7 +48,9 @@ class TextView:
         return f"TextView({array_digest(self.sizes)}, {self.demographics_only})"
 
     def __call__(self, histories: Histories) -> Tokens:
-        """Each sample's age, sex and newest tokens, at most `context` in all."""
+        """Each sample's age, sex, lasting facts and newest tokens, at most `context` in all."""
+        if histories.facts.any():
+            histories = self._whole_phrases(histories)
         # A phrase has at least one token, so no older phrase could fit.
         codes = self._codes(histories)
         text = self.to_text(codes)
@@ -69,6 +72,19 @@ class TextView:
         lengths = np.add.reduceat(sizes, np.cumsum(codes.lengths) - codes.lengths)
         ids = self.ids[ragged_range(self._starts[codes.ids], sizes)]
         return _sequences(ids, np.repeat(codes.days_before, sizes), lengths)
+
+    def sizes_of(self, ids: np.ndarray) -> np.ndarray:
+        """The tokens in the phrase of each of those IDs of the `tokens` view."""
+        return self.sizes[ids]
+
+    def _whole_phrases(self, histories: Histories) -> Histories:
+        """The events whose phrases fit the context. A sample that has no lasting fact is left for a plain cut."""
+        fixed = self.sizes[tokens.age_ids(histories.age)] + self.sizes[tokens.FIRST_SEX + histories.sex]
+        budgets = self.context - fixed - self.sizes[tokens.EOS]
+        has_facts = np.bincount(histories.sample, histories.facts, len(histories)) > 0
+        costs = self.sizes_of(tokens.FIRST_CODE + histories.tokens)
+        longest_gap = int(self.sizes[tokens.FIRST_GAP : tokens.FIRST_CODE].max())
+        return within_budget(histories, np.where(has_facts, budgets, np.inf), costs, longest_gap)
 
     @cached_property
     def _codes(self) -> TokenView:

@@ -1,7 +1,9 @@
 """CATCH-FM's token sequences, packed one after another with no padding.
 
-age sex | visit 1's codes | gap, visit 2's codes | ... | EOS
- 0   0  |       1         |         2            | ... | n + 1     visit-level positions
+age sex attributes | visit 1's codes | gap, visit 2's codes | ... | EOS
+ 0   0      0      |       1         |         2            | ... | n + 1     visit-level positions
+
+A code and its value are one token.
 """
 
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import numpy as np
 
 from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories
+from catchfm.data.views.truncation import within_budget
 
 AGE_EDGES_YEARS = np.arange(5, 105, 5)
 # The paper says only that gaps have "predefined categories". These are steps of five days up to 100, then wider ones,
@@ -36,7 +39,7 @@ class Tokens(NamedTuple):
 
     ids: Any  # (tokens,)
     positions: Any  # (tokens,), from 0 in each sequence
-    days_before: Any  # (tokens,), and 0 for age, sex and EOS
+    days_before: Any  # (tokens,), and 0 for age, sex, attributes and EOS
     lengths: Any  # (sequences,), in tokens
 
     def pieces(self, starts: np.ndarray, lengths: np.ndarray) -> "Tokens":
@@ -54,17 +57,12 @@ class TokenView:
     demographics_only: bool = False
 
     def __call__(self, histories: Histories) -> Tokens:
-        """Each sample's age, sex and newest tokens, at most `context` in all."""
+        """Each sample's age, sex, lasting facts and newest tokens, at most `context` in all."""
         longest_possible = 2 * histories.lengths.max() + _FIXED_TOKENS  # if every event has a gap before it
         if longest_possible > self.context:
+            budgets = np.full(len(histories), self.context - _FIXED_TOKENS)
             costs = np.ones(len(histories.codes), np.int64)
-            if self.gap_tokens:
-                costs += histories.opens_visit
-            running = np.cumsum(costs)
-            last_event = np.cumsum(histories.lengths)[histories.sample] - 1
-            later_tokens = running[last_event] - running
-            # The oldest event that is kept needs no gap, so it costs one token.
-            histories = histories.keep(_FIXED_TOKENS + 1 + later_tokens <= self.context)
+            histories = within_budget(histories, budgets, costs, gap_cost=int(self.gap_tokens))
         return self.whole(histories)
 
     def whole(self, histories: Histories) -> Tokens:
@@ -84,6 +82,11 @@ class TokenView:
         """
         if self.demographics_only:
             histories = histories.emptied()
+        attributes = histories.current_attributes
+        attribute_ids = FIRST_CODE + histories.tokens[attributes]
+        attribute_counts = np.bincount(histories.sample[attributes], minlength=len(histories))
+        fixed = _FIXED_TOKENS + attribute_counts
+        histories = histories.without_attributes
         sample = histories.sample
         days = histories.days_before
         visit_starts = np.flatnonzero(histories.opens_visit)
@@ -91,21 +94,22 @@ class TokenView:
         if self.gap_tokens:
             follows_own_visit = np.diff(sample[visit_starts]) == 0
             after_gap = visit_starts[1:][follows_own_visit]
-        lengths = histories.lengths + np.bincount(sample[after_gap], minlength=len(histories)) + _FIXED_TOKENS
+        lengths = histories.lengths + np.bincount(sample[after_gap], minlength=len(histories)) + fixed
         ends = np.cumsum(lengths)
         starts = ends - lengths
 
         widths = np.ones(len(sample), np.int64)
         widths[after_gap] = 2
-        # Before an event's slot lie the earlier samples' fixed tokens, and its own sample's age and sex.
-        slots = np.cumsum(widths) + _FIXED_TOKENS * sample + 1
+        # Before an event's slot lie the earlier samples' fixed tokens, and its own sample's but for EOS.
+        slots = np.cumsum(widths) + (np.cumsum(fixed) - 2)[sample]
         gap_slots = slots[after_gap] - 1
         gap_days = days[after_gap - 1] - days[after_gap]
 
         ids = np.full(ends[-1], EOS, np.int64)
         ids[starts] = age_ids(histories.age)
         ids[starts + 1] = FIRST_SEX + histories.sex
-        ids[slots] = FIRST_CODE + histories.codes
+        ids[ragged_range(starts + 2, attribute_counts)] = attribute_ids
+        ids[slots] = FIRST_CODE + histories.tokens
         ids[gap_slots] = FIRST_GAP + np.searchsorted(GAP_EDGES_DAYS, gap_days, "right")
 
         days_before = np.zeros_like(ids)

@@ -1,9 +1,9 @@
 """Each sample's visits as bags of codes, oldest first and with no padding.
 
-    visit 1's codes | visit 2's codes | ... | sex, age
+    visit 1's codes | visit 2's codes | ... | sex, age, attributes
 
-A closing bag at the prediction time holds sex and age, so no sample is empty. IDs are those of the `tokens` view. Age
-is one token for every step of five years reached, so that close ages have close sums.
+A closing bag at the prediction time holds sex, age and attributes, so no sample is empty. IDs are those of the `tokens`
+view. Age is one token for every step of five years reached, so that close ages have close sums.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ import numpy as np
 from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories
 from catchfm.data.views.tokens import AGE_EDGES_YEARS, FIRST_AGE, FIRST_CODE, FIRST_SEX, UNKNOWN_AGE
+from catchfm.data.views.truncation import newest_visits
 
 
 class Visits(NamedTuple):
@@ -27,13 +28,14 @@ class Visits(NamedTuple):
 
 @dataclass(frozen=True)
 class VisitView:
-    max_visits: int | None = None  # a longer history keeps its newest visits
+    max_visits: int | None = None  # a longer history keeps its newest visits, and its lasting facts
 
     def __call__(self, histories: Histories) -> Visits:
-        if self.max_visits is not None and histories.visits.max() > self.max_visits:
-            histories = histories.keep(histories.later_visits < self.max_visits)
         closing_ids, closing_sizes = _closing_bags(histories)
-        codes = histories.codes.astype(np.int64) + FIRST_CODE
+        histories = histories.without_attributes
+        if self.max_visits is not None and histories.visits.max() > self.max_visits:
+            histories = newest_visits(histories, self.max_visits)
+        codes = histories.tokens.astype(np.int64) + FIRST_CODE
         visit_starts = np.flatnonzero(histories.opens_visit)
         # Each sample's closing bag goes in after its last event, and after its last visit.
         event_ends = np.cumsum(histories.lengths)
@@ -79,4 +81,7 @@ def _closing_bags(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
     # Each run starts one ID early, and sex takes that place.
     ids = ragged_range(np.where(known, FIRST_AGE, UNKNOWN_AGE) - 1, sizes)
     ids[np.cumsum(sizes) - sizes] = FIRST_SEX + histories.sex
-    return ids, sizes
+    attributes = histories.current_attributes
+    sample = histories.sample[attributes]
+    ids = np.insert(ids, np.cumsum(sizes)[sample], FIRST_CODE + histories.tokens[attributes])
+    return ids, sizes + np.bincount(sample, minlength=len(histories))
