@@ -14,11 +14,15 @@ from catchfm.base.storage import cached, code_digest, content_digest
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
-from catchfm.cohort.outcome import population_config, with_outcome
+from catchfm.cohort.outcome import population_config, task_configs, with_outcome
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
-__all__ = ["eligible", "id_hashes", "load_cohort", "load_splits", "population_config"]
+__all__ = ["eligible", "id_hashes", "load_cohort", "load_cohorts", "load_splits", "population_config", "task_configs"]
+
+
+def load_cohorts(events: Events, data: DataConfig, config: CohortConfig) -> dict[str, Cohort]:
+    return {name: load_cohort(events, data, single) for name, single in task_configs(config).items()}
 
 
 def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohort:

@@ -1,5 +1,6 @@
 """The `cohort` section of a config. A design recipe holds other defaults for the same keys."""
 
+import re
 from dataclasses import dataclass, replace
 from math import isclose
 from pathlib import Path
@@ -9,6 +10,8 @@ from catchfm.base.schema import Role, setting
 from catchfm.errors import UserError, require_one_of
 
 SPLITS = ("train", "tuning", "held_out")
+WHOLE_RECORD = 1200  # months
+_SEXES = {"f": "female", "female": "female", "m": "male", "male": "male", "any": "any"}
 
 _RANGES = {
     "gap_months": (0, 1200),
@@ -17,6 +20,7 @@ _RANGES = {
     "min_history_months": (0, 1200),
     "seen_within_months": (1, 12_000),
     "min_age": (0, 120),
+    "max_age": (0, 200),
     "case_control_gap_months": (0, 1200),
     "case_control_min_history_months": (0, 1200),
     "enrolment_months": (0, 1200),
@@ -34,14 +38,19 @@ _RANGES = {
 class CohortConfig:
     """docs/cohorts.md describes each key."""
 
-    task: str | None = setting(None, recipe="task")  # lung, unless the labels come from a file
+    # `task` and `labels` are text, a list of texts or null. After `task_configs`, neither is a list.
+    task: Any = setting(None, recipe="task")  # lung, unless the labels come from a file
     design: str = setting("population", Role.DESIGN_ONLY, recipe="design")
-    labels: str | None = setting(None, Role.PATH | Role.BY_CONTENT)
+    labels: Any = setting(None, Role.PATH | Role.BY_CONTENT)
     gap_months: int = 12
     horizon_months: int = 12
-    history_months: int = setting(60, Role.KEPT_IN_TESTS)
+    history_months: int = setting(WHOLE_RECORD, Role.KEPT_IN_TESTS)
     min_history_months: int = 12
     min_age: int = setting(18, Role.DESIGN_ONLY)
+    max_age: int | None = None
+    sex: str | None = None  # by default, the task's
+    require: list[str] = setting([])
+    exclude: list[str] = setting([])
     prior_cancer: bool = setting(False, Role.DESIGN_ONLY)
     confirm: str = "none"
     split_fractions: list[float] = setting([0.6, 0.2, 0.2], Role.KEPT_IN_TESTS)
@@ -74,8 +83,13 @@ class CohortConfig:
     outcome: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        self.task = _one_or_several(self.task, "cohort.task")
+        self.labels = _one_or_several(self.labels, "cohort.labels")
         if not self.task and not self.labels:
             self.task = "lung"
+        self.sex = self.sex and spelt_sex(self.sex, "cohort.sex")
+        for key in ("require", "exclude"):
+            require_codes(getattr(self, key), f"cohort.{key}")
         require_one_of(
             self,
             history_from=("cover", "record"),
@@ -88,6 +102,8 @@ class CohortConfig:
         for key, (low, high) in _RANGES.items():
             if (value := getattr(self, key)) is not None and not low <= value <= high:
                 raise UserError(f"cohort.{key} must be from {low} to {high:,}, not {value}.")
+        if self.max_age is not None and self.max_age < self.min_age:
+            raise UserError(f"cohort.max_age={self.max_age} is under cohort.min_age={self.min_age}: change one.")
         shares = self.split_fractions
         if len(shares) != len(SPLITS) or min(shares) < 0 or not isclose(sum(shares), 1):
             raise UserError("cohort.split_fractions must be the shares of train, tuning and held_out, adding up to 1.")
@@ -112,7 +128,13 @@ class CohortConfig:
     @property
     def name(self) -> str:
         """Of the label file, or else of the task."""
-        return Path(self.labels or self.task or "").stem
+        return "+".join(Path(each).stem for each in as_list(self.labels or self.task))
+
+    @property
+    def only_sex(self) -> str | None:
+        """`female` or `male`, if the config or its task's recipe leaves out the other."""
+        sex = self.sex or (self.outcome or {}).get("sex")
+        return None if sex == "any" else sex
 
     @property
     def case_control(self) -> bool:
@@ -131,3 +153,27 @@ class CohortConfig:
             gap_months=self.gap_months if gap is None else gap,
             min_history_months=self.min_history_months if history is None else history,
         )
+
+
+def as_list(value: str | list[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or [])
+
+
+def spelt_sex(sex: object, key: str) -> str:
+    if str(sex).lower() not in _SEXES:
+        raise UserError(f"{key} must be female, male or any, not '{sex}'.")
+    return _SEXES[str(sex).lower()]
+
+
+def require_codes(codes: object, key: str) -> None:
+    if not isinstance(codes, list) or not all(re.fullmatch(r"[^/]+/.+", str(code)) for code in codes):
+        raise UserError(f"{key} must be a list of SYSTEM/code, such as [ICD9CM/162].")
+
+
+def _one_or_several(value: object, key: str) -> str | list[str] | None:
+    """A list of one acts as that one."""
+    values = value if isinstance(value, list | tuple) else [value] * bool(value)
+    if not all(isinstance(each, str | Path | int) and each != "" for each in values):
+        raise UserError(f"{key} must be a name or a path, or a list of them such as [a,b].")
+    texts = list(dict.fromkeys(map(str, values)))
+    return texts if len(texts) > 1 else next(iter(texts), None)

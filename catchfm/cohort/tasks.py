@@ -7,8 +7,19 @@ from typing import Any
 from catchfm.base import recipes
 from catchfm.errors import UserError, unknown
 
+ALL_CANCERS = "cancers"
 _LISTS = ("codes", "exact", "except", "history")
 _KEYS = ("description", "cancer", *_LISTS)
+
+
+def expand(tasks: list[str]) -> list[str]:
+    """With every shipped cancer of one site in place of `cancers`."""
+    named = [_site_cancers() if task.lower() == ALL_CANCERS else [task] for task in tasks]
+    return list(dict.fromkeys(task for group in named for task in group))
+
+
+def _site_cancers() -> list[str]:
+    return [name for name in recipes.shipped("task") if read_task(name)["cancer"]]
 
 
 def read_task(task: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 sampling: matched
 pretrain_fraction: 0.8
 split_fractions: [0.8, 0.1, 0.1]
+history_months: 60
 min_age: 0
 case_control_min_history_months: 0
 prior_cancer: true

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from catchfm.cohort.config import WHOLE_RECORD
 from catchfm.cohort.database import CohortDatabase
 from catchfm.cohort.designs.matching import match_controls
 from catchfm.cohort.eligibility import IN_A_SPLIT, Rule, apply_criteria, attrition, eligibility, labelled
@@ -15,8 +16,8 @@ _INDEXED = """
            least((index_date - to_months($gap_months))::DATE, index_date - 1) AS t, t AS last_day
     FROM people WHERE diagnosed IS NOT NULL OR ($sampling = 'last_record' AND last_record IS NOT NULL)
 """
-_VISIT_EACH_YEAR = """NOT EXISTS (
-    FROM range($history_months // 12) AS years(back) WHERE NOT EXISTS (
+_VISIT_EACH_YEAR = f"""NOT EXISTS (
+    FROM range(if($history_months < {WHOLE_RECORD}, $history_months // 12, 5)) AS years(back) WHERE NOT EXISTS (
         FROM visits AS visit WHERE visit.subject_id = described.subject_id
         AND visit.day > t - to_years(back::INTEGER + 1) AND visit.day <= t - to_years(back::INTEGER)))"""
 _COLUMNS = f"{labelled('is_case')}, 1::FLOAT AS weight, index_date"
