@@ -1,5 +1,6 @@
 """A run's config. Later layers win: these defaults, the plugin's, the design's, the file, the command line."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from datetime import date
@@ -13,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from catchfm.base import recipes, storage
 from catchfm.base.schema import Role, flat, key_fields, key_types, keys_with, merge, nested, setting, typed, within
 from catchfm.cohort.config import CohortConfig
+from catchfm.cohort.tasks import ALL_CANCERS
 from catchfm.data.config import VocabularyConfig
 from catchfm.errors import UserError, require_at_least
 from catchfm.evaluation.config import EvaluationConfig
@@ -23,6 +25,7 @@ from catchfm.training.registry import plugin_class
 # KEY=VALUE arguments, or the same as a mapping, whose keys may be dotted or nested.
 Overrides = Sequence[str] | Mapping[str, Any]
 _EXTENSIONS = ("callbacks", "logger")  # keys of `trainer`
+_TEXT_OR_LIST = ("cohort.task", "cohort.labels")
 
 
 @dataclass
@@ -70,7 +73,7 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     telling = {key: value for key, value in flat(given).items() if not within(key, HOW_ONLY)}
     out = f"runs/{name}-{storage.digest(telling)[:6]}" if telling else f"runs/{name}"
     layers: list[dict[str, Any]] = [
-        {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed}},
+        {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed, "task": None}},
         {"cohort": recipes.read("design", str(design))},
     ]
     if with_model:
@@ -103,10 +106,21 @@ def portable(config: Config) -> dict[str, Any]:
     values = recorded(config)
     paths = keys_with(Config, Role.PATH)
     for key, value in flat(values).items():
-        is_own_recipe = key in _RECIPES and value not in recipes.shipped(_RECIPES[key])
-        if value and (key in paths or is_own_recipe):
-            values = merge(values, nested(key, str(Path(value).expanduser().resolve())))
+        if value and (key in paths or key in _RECIPES):
+            values = merge(values, nested(key, _absolute(key, value)))
     return values
+
+
+def _absolute(key: str, value: Any) -> Any:
+    if isinstance(value, list):
+        return [_absolute(key, item) for item in value]
+    return value if _is_shipped(key, value) else str(Path(value).expanduser().resolve())
+
+
+def _is_shipped(key: str, name: str) -> bool:
+    return key in _RECIPES and (
+        name in recipes.shipped(_RECIPES[key]) or (_RECIPES[key], name) == ("task", ALL_CANCERS)
+    )
 
 
 def overridden(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -138,7 +152,8 @@ def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str,
                 f"'{override}' is not of the form KEY=VALUE: quote a value that has spaces, "
                 "and put --config before a config's name."
             )
-        as_typed = key.lower() in text_keys and text != "null" and not as_yaml
+        is_text = key.lower() in text_keys or (key.lower() in _TEXT_OR_LIST and not re.fullmatch(r"\[.*\]", text))
+        as_typed = is_text and text != "null" and not as_yaml
         value = text if as_typed else _from_yaml(key, text)
         layers.append(nested(key, value))
     return _spelt(merge(*layers))
@@ -166,7 +181,9 @@ def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:
         key = section + str(name).lower()
         if isinstance(value, dict) and f"{key}." in ours:
             value = _spelt(value, f"{key}.")
-        elif key == "model.name" or (key in _RECIPES and str(value).lower() in recipes.shipped(_RECIPES[key])):
+        elif key in _RECIPES and isinstance(value, list):
+            value = [str(item).lower() if _is_shipped(key, str(item).lower()) else item for item in value]
+        elif key == "model.name" or _is_shipped(key, str(value).lower()):
             value = value and str(value).lower()
         layers.append({str(name).lower(): value})
     return merge(*layers)
