@@ -22,7 +22,7 @@ class Demographics(FittedPlugin):
         age, sex, visits, days_since_visit = np.concatenate(
             [_demographics(histories) for histories in train.batches()]
         ).T
-        self.features = asdict(DemographicBaseline.fit(age, sex, visits, days_since_visit, train.labels))
+        self.features = asdict(DemographicBaseline.fit(age, sex, visits, days_since_visit, train.labels, train.weights))
 
     def log_odds(self, inputs: np.ndarray) -> np.ndarray:
         return DemographicBaseline(**self.features).log_odds(*np.asarray(inputs).T)

@@ -1,6 +1,6 @@
 """LightGBM (Ke et al., 2017), a baseline of CATCH-FM.
 
-Input: the `counts` view. The paper gives it one bag of codes. Here it also has time windows, code groups, age and sex.
+Input: the `counts` view. The paper gives it one bag of codes. Here it also has windows, groups, values, age and sex.
 """
 
 from dataclasses import dataclass, field
@@ -33,13 +33,13 @@ class LightGBM(CountPlugin):
 
     def fit(self, train: Samples, tuning: Samples, seed: int) -> None:
         repeatable = {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1}
-        data = lightgbm.Dataset(self.counts(train), train.labels)
+        data = lightgbm.Dataset(self.counts(train), train.labels, weight=self.weights(train))
         try:
             self.booster = lightgbm.train(
                 {**repeatable, "num_threads": torch.get_num_threads(), **self.config.parameters},
                 data,
                 self.config.rounds,
-                valid_sets=[data.create_valid(self.counts(tuning), tuning.labels)],
+                valid_sets=[data.create_valid(self.counts(tuning), tuning.labels, self.weights(tuning))],
                 callbacks=[lightgbm.early_stopping(self.config.patience, verbose=False)],
             )
         except (lightgbm.basic.LightGBMError, ValueError, TypeError) as error:

@@ -1,7 +1,8 @@
 """LUMIC's six classical baselines, from scikit-learn.
 
-Input: the `counts` view as log(1 + count), with age as steps of five years. Each estimator has one setting that decides
-how closely it fits, which is chosen by average precision on the tuning samples unless `parameters` gives it.
+Input: the `counts` view as log(1 + count), with age as steps of five years. A value is three columns: whether there is
+one, and how far it lies above and below the median. Each estimator has one setting that decides how closely it fits,
+which is chosen by average precision on the tuning samples unless `parameters` gives it.
 """
 
 from dataclasses import dataclass, field
@@ -19,8 +20,10 @@ from sklearn.naive_bayes import BernoulliNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
+from sklearn.utils.validation import has_fit_parameter
 
 from catchfm.data.samples import Samples
+from catchfm.data.views.counts import VALUE_OFFSET
 from catchfm.errors import UserError, require_one_of, unknown
 from catchfm.training.counting import CountPlugin
 from catchfm.training.private_apis import SKLEARN_TREE
@@ -73,21 +76,25 @@ class ScikitLearn(CountPlugin):
         given = ours | fixed | self.config.parameters
         if kind is KNeighborsClassifier:
             candidates = [min(count, len(train)) for count in candidates]
-        inputs = _scaled(self.counts(train))
-        tuning_inputs = _scaled(self.counts(tuning))
+        inputs = self._scaled(self.counts(train))
+        tuning_inputs = self._scaled(self.counts(tuning))
+        weights = {"sample_weight": self.weights(train)} if has_fit_parameter(kind, "sample_weight") else {}
+
+        def precision(estimator: Any) -> float:
+            scores = _log_odds(estimator, tuning_inputs)
+            return average_precision_score(tuning.labels, scores, sample_weight=self.weights(tuning))
+
         options = [given] if setting in given else [given | {setting: value} for value in candidates]
         try:
-            self.estimator = max(
-                (kind(**option).fit(inputs, train.labels) for option in options),
-                key=lambda estimator: average_precision_score(tuning.labels, _log_odds(estimator, tuning_inputs)),
-            )
+            fitted = (kind(**option).fit(inputs, train.labels, **weights) for option in options)
+            self.estimator = max(fitted, key=precision)
         except ValueError as error:
             raise UserError(f"scikit-learn refuses model.parameters: {str(error).splitlines()[0]}") from None
         if kind is RandomForestClassifier:
             self.estimator.n_jobs = None  # threads would add up the trees in any order, and scores would not repeat
 
     def log_odds(self, inputs: Any) -> np.ndarray:
-        return _log_odds(self.estimator, _scaled(inputs))
+        return _log_odds(self.estimator, self._scaled(inputs))
 
     def save(self, folder: Path) -> None:
         from skops.io import dump  # which imports every scikit-learn estimator
@@ -101,11 +108,14 @@ class ScikitLearn(CountPlugin):
             raise UserError(f"{folder / _FILE} holds {others[0]}, which is not trusted. Train the model again.")
         self.estimator = load(folder / _FILE, trusted=_TRUSTED)
 
-
-def _scaled(counts: sparse.csr_matrix) -> sparse.csr_matrix:
-    age, sex = counts[:, :2].toarray().T
-    facts = sparse.csr_matrix(np.c_[age[:, None] >= _AGES, age < 0, sex == 1, sex == 2], dtype=np.float32)
-    return sparse.hstack([facts, counts[:, 2:].maximum(0).log1p()], "csr")
+    def _scaled(self, inputs: sparse.csr_matrix) -> sparse.csr_matrix:
+        age, sex = inputs[:, :2].toarray().T
+        facts = sparse.csr_matrix(np.c_[age[:, None] >= _AGES, age < 0, sex == 1, sex == 2], dtype=np.float32)
+        first_value = inputs.shape[1] - len(self.view().value_columns)
+        counts = inputs[:, 2:first_value].maximum(0).log1p()
+        is_measured = inputs[:, first_value:].sign()
+        scores = inputs[:, first_value:] - VALUE_OFFSET * is_measured
+        return sparse.hstack([facts, counts, is_measured, scores.maximum(0), (-scores).maximum(0)], "csr")
 
 
 def _log_odds(estimator: Any, inputs: sparse.csr_matrix) -> np.ndarray:

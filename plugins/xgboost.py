@@ -1,6 +1,6 @@
 """XGBoost (Chen and Guestrin, 2016), a baseline of CATCH-FM.
 
-Input: the `counts` view. The paper gives it one bag of codes. Here it also has time windows, code groups, age and sex.
+Input: the `counts` view. The paper gives it one bag of codes. Here it also has windows, groups, values, age and sex.
 """
 
 from dataclasses import dataclass, field
@@ -36,14 +36,17 @@ class XGBoost(CountPlugin):
         try:
             self.booster = xgboost.train(
                 {"seed": seed, "nthread": torch.get_num_threads(), **self.config.parameters},
-                xgboost.DMatrix(self.counts(train), train.labels),
+                self._matrix(train),
                 self.config.rounds,
-                evals=[(xgboost.DMatrix(self.counts(tuning), tuning.labels), "tuning")],
+                evals=[(self._matrix(tuning), "tuning")],
                 callbacks=[xgboost.callback.EarlyStopping(rounds=self.config.patience, save_best=True)],
                 verbose_eval=False,
             )
         except xgboost.core.XGBoostError as error:
             raise UserError(f"XGBoost refuses model.parameters: {str(error).splitlines()[0]}") from None
+
+    def _matrix(self, samples: Samples) -> xgboost.DMatrix:
+        return xgboost.DMatrix(self.counts(samples), samples.labels, weight=self.weights(samples))
 
     def log_odds(self, inputs: Any) -> np.ndarray:
         return self.booster.predict(xgboost.DMatrix(inputs), output_margin=True).astype(np.float64)

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from catchfm.data.samples import Histories
 from catchfm.data.streams import View
+from catchfm.data.views.counts import CountView
 
 _EVENTS_AT_ONCE = 4096
 
@@ -20,8 +21,11 @@ def by_event(view: View, histories: Histories, contributions: Any) -> np.ndarray
     count = len(histories.codes)
     if not count:
         return np.zeros(0)
-    parts = np.array_split(np.arange(count), ceil(count / _EVENTS_AT_ONCE))
-    counted = sparse.vstack([_counted(view, histories, events) for events in parts], "coo")  # (events, columns)
+    if isinstance(view, CountView):
+        counted = view.sources(histories).tocoo()  # (events, columns)
+    else:
+        parts = np.array_split(np.arange(count), ceil(count / _EVENTS_AT_ONCE))
+        counted = sparse.vstack([_counted(view, histories, events) for events in parts], "coo")
     sample = histories.sample[counted.row]
     _, cell = np.unique(sample * counted.shape[1] + counted.col, return_inverse=True)  # of (sample, column)
     shares = counted.data / np.bincount(cell, counted.data)[cell]

@@ -31,6 +31,13 @@ class PatientCodes:
     def totals(self, events: np.ndarray) -> np.ndarray:
         return np.bincount(self.of_event, events, len(self))
 
+    def latest(self, histories: Histories) -> np.ndarray:
+        """Each pair's last event with a value that the model read, or else its last event."""
+        count = len(self.of_event)
+        latest = np.zeros(len(self), np.int64)
+        np.maximum.at(latest, self.of_event, np.arange(count) + count * (histories.results > 0))
+        return latest % max(count, 1)
+
     def share_among_events(self, values: np.ndarray) -> np.ndarray:
         """Each pair's value, in equal parts among its events."""
         return (values / np.bincount(self.of_event, minlength=len(self)))[self.of_event]

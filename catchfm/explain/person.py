@@ -14,6 +14,7 @@ from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import timeline
 from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun
+from catchfm.explain.wording import Wording
 from catchfm.report.pages import write_page
 from catchfm.report.tables import write_csv
 
@@ -34,11 +35,15 @@ def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, me
     patient_codes = PatientCodes.of(history)
     named = described(run.model.vocabulary)
     days = (person.samples.last_days[0] - history.days_before).astype("datetime64[D]")
-    events = named.take(history.codes).add_column(0, "date", pa.array(days))
+    words = pa.array(Wording(run.model.vocabulary).of(history, np.arange(len(days))), pa.string())
+    worded = named.take(history.codes).set_column(1, "description", words)
+    events = worded.add_column(0, "date", pa.array(days, mask=history.is_attribute.copy()))
     events = events.append_column("contribution", pa.array(result.events))
     events = events.sort_by([("date", "descending"), ("contribution", "descending")])
-    codes = named.take(patient_codes.code).append_column("contribution", pa.array(patient_codes.totals(result.events)))
+    codes = worded.take(patient_codes.latest(history))
+    codes = codes.append_column("contribution", pa.array(patient_codes.totals(result.events)))
     codes = codes.append_column("times", pa.array(patient_codes.totals(np.ones(len(days)))))
+    dated = ~history.is_attribute
 
     write_csv(out / "person.csv", events)
     write_page(
@@ -53,7 +58,8 @@ def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, me
         result=result,
         allowed=TOLERANCE,
         codes=codes.sort_by([("contribution", "descending")]).to_pylist(),
-        visits=[(day, list(visit)) for day, visit in groupby(events.to_pylist(), itemgetter("date"))],
-        timeline=timeline(days, result.events, named.take(history.codes)) if len(days) else None,
+        visits=[(day or "Attributes", list(visit)) for day, visit in groupby(events.to_pylist(), itemgetter("date"))],
+        visit_count=history.visits[0],
+        timeline=timeline(days[dated], result.events[dated], named.take(history.codes[dated])) if dated.any() else None,
     )
     return float(result.error[0])

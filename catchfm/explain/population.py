@@ -54,9 +54,11 @@ def explain_population(explainer: Explainer, samples: Samples, min_count: int) -
             result = explainer(histories)
             patient_codes = PatientCodes.of(histories)
             values = patient_codes.totals(result.events)
-            people += np.bincount(patient_codes.code, minlength=len(vocabulary))
-            signed += np.bincount(patient_codes.code, values, len(vocabulary))
-            absolute += np.bincount(patient_codes.code, np.abs(values), len(vocabulary))
+            # A test or an attribute is listed by its latest result, as a high and a low one would cancel out.
+            ids = patient_codes.code if grid is not None else histories.tokens[patient_codes.latest(histories)]
+            people += np.bincount(ids, minlength=len(vocabulary))
+            signed += np.bincount(ids, values, len(vocabulary))
+            absolute += np.bincount(ids, np.abs(values), len(vocabulary))
             # The random codes are among those that the model reads, since deleting others proves nothing.
             is_read = values != 0
             priorities = {"top": values, "random": rng.random(len(values)) + is_read}
@@ -74,7 +76,7 @@ def explain_population(explainer: Explainer, samples: Samples, min_count: int) -
         "contribution_when_present": signed / np.maximum(people, 1),
         "absolute_contribution": absolute / len(samples),
     }
-    named = described(vocabulary).to_pydict() | {"modality": vocabulary.table["modality"]}
+    named = described(vocabulary).to_pydict() | {"modality": vocabulary.table["modality"].take(vocabulary.plain_codes)}
     table = pa.table(named | columns).filter(
         (pc.field("people") >= min_count) & (pc.field("absolute_contribution") > 0)
     )

@@ -120,7 +120,9 @@ def _measure(
 ) -> dict[str, float]:
     def sensitivity(log_odds: np.ndarray) -> float:
         risk = run.screener.calibration.risk(with_log_odds(held_out.people.rows, log_odds))
-        tally = MetricTally(risk, held_out.people.samples.labels, 1.0, specificity=run.screener.specificity, brief=True)
+        samples = held_out.people.samples
+        specificity = run.screener.specificity
+        tally = MetricTally(risk, samples.labels, 1.0, weights=samples.weights, specificity=specificity, brief=True)
         return tally.values()["sensitivity_at_specificity"]
 
     error = autoencoder(torch.from_numpy(held_out.vectors)).numpy() - held_out.vectors

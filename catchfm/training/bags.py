@@ -18,16 +18,24 @@ from catchfm.training.selection import code_ratios
 
 
 class Bags(nn.EmbeddingBag):
-    """The sum of each bag's embeddings. Codes that are not chosen share one, and training drops codes at random."""
+    """The sum of each bag's embeddings. Codes that are not chosen share one, and training drops codes at random.
+
+    A code with its value that is not chosen is read as the code alone, which `plain_codes` names.
+    """
 
     rows: Tensor
 
-    def __init__(self, codes: int, chosen: Sequence[int], width: int, code_dropout: float) -> None:
+    def __init__(
+        self, codes: int, chosen: Sequence[int], width: int, code_dropout: float, plain_codes: np.ndarray | None = None
+    ) -> None:
         super().__init__(FIRST_CODE + 1 + len(chosen), width, mode="sum")
         self.code_dropout = code_dropout
         # Each token ID's row of the table. Age and sex keep their IDs, and row FIRST_CODE is the shared one.
         rows = np.minimum(np.arange(FIRST_CODE + codes), FIRST_CODE)
         rows[FIRST_CODE + np.array(chosen, int)] = np.arange(FIRST_CODE + 1, self.num_embeddings)
+        if plain_codes is not None:
+            own = rows[FIRST_CODE:]
+            rows[FIRST_CODE:] = np.where(own > FIRST_CODE, own, own[plain_codes])
         self.register_buffer("rows", torch.tensor(rows), persistent=False)
         nn.init.normal_(self.weight, std=0.02)
 
@@ -67,11 +75,12 @@ class BagPlugin(GradientPlugin):
     best_on = "one_gpu"
 
     def select_features(self, train: Samples) -> dict[str, Any]:
-        strength = np.abs(code_ratios(train, len(self.vocabulary), [365, np.inf])).max(0)
+        strength = np.abs(code_ratios(train, len(self.vocabulary), [365, np.inf], results=True)).max(0)
         return {"codes": np.argsort(-strength, kind="stable")[: self.config.codes].tolist()}
 
     def bags(self, width: int) -> Bags:
-        return Bags(len(self.vocabulary), self.features.get("codes", []), width, self.config.code_dropout)
+        chosen = self.features.get("codes", [])
+        return Bags(len(self.vocabulary), chosen, width, self.config.code_dropout, self.vocabulary.plain_codes)
 
 
 def time_features(days_before: Tensor) -> Tensor:

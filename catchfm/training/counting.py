@@ -11,11 +11,11 @@ from catchfm.data.samples import Samples
 from catchfm.data.views.counts import STATIC_COLUMNS, CountView
 from catchfm.errors import UserError, require_at_least
 from catchfm.training.plugin import FittedPlugin
-from catchfm.training.selection import signed_log_likelihood_ratio
+from catchfm.training.selection import column_strengths
 
 
 class CountPlugin(FittedPlugin):
-    """Supply `fit`, `log_odds`, `save` and `load`.
+    """Supply `fit`, `log_odds`, `save` and `load`. `counts` and `weights` give what to fit on.
 
     A model that can also explain itself has `contributions(inputs)`: each column's share of each sample's log-odds,
     with the bias in a further, last column.
@@ -40,12 +40,8 @@ class CountPlugin(FittedPlugin):
         if self.config.demographics_only:
             return {"columns": [STATIC_COLUMNS.index("age"), STATIC_COLUMNS.index("sex")]}
         all_columns = CountView(self.vocabulary, self.config.windows_days, self.config.code_groups)
-        have = np.zeros((2, len(all_columns.names)), np.int64)  # the controls and the cases that have each
-        for label in (False, True):
-            for _, histories in train[train.labels == label].stream():
-                have[int(label)] += np.bincount(all_columns(histories).indices, minlength=len(all_columns.names))
-        strength = np.abs(signed_log_likelihood_ratio(have, np.bincount(train.labels, minlength=2)))
-        common = np.flatnonzero(have.sum(0) >= self.config.min_samples)
+        samples_with, strength = column_strengths(train, all_columns)
+        common = np.flatnonzero(samples_with >= self.config.min_samples)
         best = common[np.argsort(-strength[common], kind="stable")[: self.config.columns]]
         # Nearly everyone has these, so whether they do says nothing of their worth.
         return {"columns": np.union1d([*range(len(STATIC_COLUMNS)), *all_columns.visit_columns], best).tolist()}
@@ -55,6 +51,11 @@ class CountPlugin(FittedPlugin):
 
     def counts(self, samples: Samples) -> sparse.csr_matrix:
         return sparse.vstack([self._view(histories) for histories in samples.batches()], "csr")
+
+    def weights(self, samples: Samples) -> np.ndarray | None:
+        """With a mean of 1, so that penalties keep their strength. None if all are the same."""
+        weights = samples.weights
+        return None if weights.min() == weights.max() else weights / weights.mean()
 
     @cached_property
     def _view(self) -> CountView:

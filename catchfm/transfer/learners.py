@@ -89,7 +89,10 @@ class Learners:
         """In the site's own codes, so that the baselines lose nothing to the mapping."""
         data = replace(self.data, shards=with_mapping(self.data.shards, None, None))
         vocabulary = Vocabulary.empty().grown(data.shards, data.index_rows("pretrain", "train"), VocabularyConfig())
-        view = CountView(vocabulary, [], groups=True)
+        every_column = CountView(vocabulary, [], groups=True)
+        # EHRSHOT's baselines have counts alone.
+        counted = range(len(every_column.names) - len(every_column.value_columns))
+        view = CountView(vocabulary, [], groups=True, columns=counted)
         counts = {}
         for split, rows in self._used_rows.items():
             samples = data.samples(self._splits[split].take(rows), vocabulary)
