@@ -85,5 +85,5 @@ def test_from_a_source_to_a_report_in_a_folder_with_an_awkward_name(tmp_path):
         < metrics["held_out"]["auroc"]["value"]
         < metrics["held_out"]["auroc"]["high"]
     )
-    held_out = cohort["split"].to_pylist().count("held_out")
+    held_out = cohort["split"].to_pylist().count("held_out") - metrics["counts"]["censored"]
     assert pq.ParquetFile(folder / "run" / "predictions.parquet").metadata.num_rows == held_out

@@ -45,3 +45,20 @@ def test_a_label_file_has_horizons_only_with_a_task(folder, tmp_path, task, hori
     pq.write_table(rows, tmp_path / "labels.parquet")
     settings = {"cohort": {"labels": tmp_path / "labels.parquet", "task": task}, "out": tmp_path / "run"}
     assert list(catchfm.run("demographics", small_settings(folder) | settings).metrics["horizons"]) == horizons
+
+
+def test_a_share_or_a_number_of_places_sets_the_threshold(folder, tmp_path):
+    run = trained(folder)
+    with pytest.raises(UserError, match="places needs a new threshold"):
+        run.evaluate({"evaluation.places": 200}, out=tmp_path / "refused")
+    share = 200 / len(run.score().table)
+    for name, value in {"places": 200, "flagged_share": share}.items():
+        sized = run.evaluate({f"evaluation.{name}": value}, out=tmp_path / name, recalibrate=True)
+        tuning = read(sized.path / "scores.parquet").filter(pc.field("part").isin(["tuning", "in_gap_tuning"]))
+        assert 0.9 * share < (tuning["risk"].to_numpy() >= sized.metrics["threshold"]).mean() <= share
+        assert sized.metrics["target_specificity"] < 0.95
+
+
+def test_subgroups_need_person_columns(folder, tmp_path):
+    with pytest.raises(UserError, match=r"evaluation\.subgroups"):
+        trained(folder).evaluate({"evaluation.subgroups": ["region"]}, out=tmp_path)

@@ -40,6 +40,8 @@ class Calibration:
     tie_risk: float | None = None
     tie_share: float | None = None
     incidence: Incidence | None = None  # a model of format 1 has none
+    flagged_share: float | None = None  # of the eligible people, where that set the threshold
+    specificity: float | None = None  # that this share gave on tuning
 
     @classmethod
     def fit(cls, tuning: pa.Table, case_control: bool, specificity: float) -> "Calibration":
@@ -58,7 +60,7 @@ class Calibration:
             slope = _MIN_SLOPE
             intercept, *others = fit_logistic(person, labels, weights, offset=slope * score, ridge=1.0)[0].tolist()
         fitted = cls(centre, slope / spread, intercept, others, weak, threshold=1.0)
-        return fitted._with_threshold(tuning, specificity)
+        return fitted._with_threshold(tuning, labels, weights[0], specificity)
 
     @classmethod
     def load(cls, values: dict[str, Any]) -> "Calibration":
@@ -69,6 +71,14 @@ class Calibration:
     def with_horizons(self, eligible: pa.Table, horizons_months: Collection[int]) -> "Calibration":
         """`eligible` holds the tuning rows and those of the tuning patients who were diagnosed inside the gap."""
         return replace(self, incidence=Incidence.fit(eligible, _log_odds(eligible), horizons_months))
+
+    def flagging(self, share: float, eligible: pa.Table, tuning: pa.Table) -> "Calibration":
+        """With the threshold that flags this share of the `eligible` rows, whatever became of them."""
+        unbroken = replace(self, tie_risk=None, tie_share=None)
+        everyone = np.ones(len(eligible))
+        fitted = unbroken._with_threshold(eligible, np.zeros(len(eligible), bool), everyone, 1 - share)
+        cleared = np.average(fitted.risk(tuning) < fitted.threshold, weights=weights_of(tuning) * ~labels_of(tuning))
+        return replace(fitted, flagged_share=share, specificity=float(np.clip(round(cleared, 5), 1e-5, 1 - 1e-5)))
 
     @property
     def horizons_months(self) -> list[int]:
@@ -88,11 +98,12 @@ class Calibration:
             risk[(risk == self.tie_risk) & (_lots(rows) < self.tie_share)] = self.threshold
         return risk
 
-    def _with_threshold(self, tuning: pa.Table, specificity: float) -> "Calibration":
+    def _with_threshold(
+        self, tuning: pa.Table, labels: np.ndarray, weights: np.ndarray, specificity: float
+    ) -> "Calibration":
         risk = self.risk(tuning)
-        weights = weights_of(tuning)
-        controls = ~labels_of(tuning) & (weights > 0)
-        threshold = threshold_at(risk, labels_of(tuning), specificity, weights)
+        controls = ~labels & (weights > 0)
+        threshold = threshold_at(risk, labels, specificity, weights)
         intended = int((1 - specificity) * weights[controls].sum() + 1e-9)
         flagged = weights[controls & (risk >= threshold)].sum()
         tie_risk = risk[risk < threshold].max()

@@ -29,6 +29,7 @@ class Evidence:
     config: dict[str, Any]
     curves: dict[str, dict[str, list]] = field(default_factory=dict)  # phase -> name -> [[step, value], ...]
     extra: dict[str, Any] = field(default_factory=dict)  # merged into metrics.json
+    people: pa.Table | None = None  # subject_id, and the person columns to report by
     at_risk: pa.Table | None = None  # the rows that the horizons are measured on, if the outcome's day is known
 
 

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from catchfm.evaluation.calibration import labels_of, probability, weights_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
+from catchfm.evaluation.fairness import Fairness
 from catchfm.evaluation.horizons import measure_horizons
 from catchfm.evaluation.incidence import DAYS_PER_MONTH
 from catchfm.evaluation.intervals import bootstrap, finite, number_patients
 from catchfm.evaluation.listed import RealList
-from catchfm.evaluation.subgroups import subgroups
 from catchfm.metrics.formulas import screening_at, threshold_at
 from catchfm.metrics.tally import MetricTally
 
@@ -43,27 +43,14 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
     labels = labels_of(rows)
     weights = weights_of(rows)
     patients = _patients(rows)
-    by_year = not evidence.source.get("shifted_dates")
-    groups = list(subgroups(rows, patients, model.flagged, config.min_count, by_year=by_year))
+    fairness = Fairness(evidence, model, config)
     tally = partial(
         MetricTally, specificity=config.specificity, prevalence=config.prevalence, net_benefit_at=model.threshold
     )
 
-    tallies: dict[str | int, MetricTally] = {
-        key: tally(r.risk, labels, r.threshold, patients, weights=weights) for key, r in risks.items()
-    }
-    for index, group in enumerate(groups):
-        if (inside := group.rows) is not None:
-            tallies[index] = tally(
-                model.risk[inside],
-                labels[inside],
-                model.threshold,
-                patients[inside],
-                weights=weights[inside],
-                brief=True,
-            )
-    resampled = bootstrap(tallies, config.resamples, seed)
-    estimates = {key: result.estimates() for key, result in resampled.items()}
+    tallies = {key: tally(r.risk, labels, r.threshold, patients, weights=weights) for key, r in risks.items()}
+    resampled = bootstrap(tallies | fairness.tallies, config.resamples, seed)
+    estimates = {key: resampled[key].estimates() for key in tallies}
     listed = RealList(evidence)
     return {
         "listed": listed.measure(config.resamples, seed),
@@ -75,6 +62,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         "threshold": model.threshold,
         "tie_share": evidence.calibration.tie_share,
         "target_specificity": config.specificity,
+        "target_flagged_share": evidence.calibration.flagged_share,
         "resamples": config.resamples,
         "seed": seed,
         "weak_on_tuning": evidence.calibration.weak,
@@ -87,7 +75,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         "in_gap": _in_gap(evidence),
         "months_ahead": _months_ahead(rows, labels & model.flagged),
         "operating_points": _operating_points(evidence, model.risk, config.specificity),
-        "subgroups": [group.describe(labels, estimates.get(index)) for index, group in enumerate(groups)],
+        **fairness.figures(resampled),
     }
 
 

@@ -1,23 +1,22 @@
-"""The held-out rows by sex, age, visit count, earlier cancer and year."""
+"""The held-out rows by sex, age, visit count, earlier cancer, year and the person columns that the user names."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.errors import UserError, unknown
 from catchfm.evaluation.baseline import demographics_of
 from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.disclosure import hidden_parts
-from catchfm.evaluation.intervals import Estimates
+from catchfm.sources.events import Events
 
 _AGE_BANDS = (40, 50, 60, 70, 80)
-_ALWAYS = ("auroc", "observed_to_expected")
-_FROM_FLAGS = ("sensitivity", "specificity", "ppv")
+_MOST_VALUES = 20
 
 
 @dataclass(frozen=True)
@@ -26,30 +25,62 @@ class Subgroup:
     name: str
     rows: np.ndarray | None  # a mask; None when the whole subgroup is hidden
     flags_hidden: bool
+    wide_hidden: bool  # its sensitivity on the wide list
 
-    def describe(self, labels: np.ndarray, estimates: Estimates | None) -> dict[str, Any]:
-        named = {"by": self.by, "name": self.name, "hidden": self.rows is None, "flags_hidden": self.flags_hidden}
-        if self.rows is None or estimates is None:
-            return named
-        shown = _ALWAYS if self.flags_hidden else _ALWAYS + _FROM_FLAGS
-        counts = {"rows": int(self.rows.sum()), "cases": int(labels[self.rows].sum())}
-        return named | counts | {name: estimates[name] for name in shown}
+
+def person_columns(events: Events, names: list[str]) -> pa.Table | None:
+    """subject_id and the columns of `evaluation.subgroups`, in any letter case."""
+    if not names:
+        return None
+    if (people := events.people) is None:
+        raise UserError("evaluation.subgroups names person columns, and this source has none: give data.people.")
+    known = {name.lower(): name for name in people.column_names if name != "subject_id"}
+    for name in names:
+        if name.lower() not in known:
+            raise unknown("column for evaluation.subgroups", name, known.values())
+    return people.select(["subject_id", *dict.fromkeys(known[name.lower()] for name in names)])
 
 
 def subgroups(
-    rows: pa.Table, patients: np.ndarray, flagged: np.ndarray, min_count: int, *, by_year: bool = True
+    rows: pa.Table,
+    patients: np.ndarray,
+    flagged: np.ndarray,
+    wide: np.ndarray,
+    min_count: int,
+    *,
+    by_year: bool = True,
+    people: pa.Table | None = None,
 ) -> Iterator[Subgroup]:
+    """`flagged` and `wide` mark the rows of the list in use, and of a longer one."""
     labels = labels_of(rows)
     controls = ~labels & (weights_of(rows) > 0)
     outcomes = [labels, ~labels, controls]
     decisions = [outcome & decision for outcome in (labels, controls) for decision in (flagged, ~flagged)]
-    for by, groups in _groups(rows, by_year).items():
+    divisions = _groups(rows, by_year)
+    if people is not None:
+        own = people.take(pc.index_in(rows["subject_id"], people["subject_id"])).drop_columns("subject_id")
+        for column in own.column_names:
+            name = f"{column} (person column)" if column in divisions else column
+            divisions[name] = _by_value(own[column], patients, min_count)
+    for by, groups in divisions.items():
         named = {name: mask for name, mask in groups.items() if mask.any()}
         count = partial(_patients_in, list(named.values()), patients)
         hidden = hidden_parts(len(named), partial(count, outcomes), min_count)
         flags_hidden = hidden_parts(len(named), partial(count, decisions), min_count, hidden)
+        wide_hidden = hidden_parts(len(named), partial(count, [labels & wide, labels & ~wide]), min_count, hidden)
         for part, (name, mask) in enumerate(named.items()):
-            yield Subgroup(by, name, None if part in hidden else mask, part in flags_hidden)
+            yield Subgroup(by, name, None if part in hidden else mask, part in flags_hidden, part in wide_hidden)
+
+
+def _by_value(values: pa.ChunkedArray, patients: np.ndarray, min_count: int) -> dict[str, np.ndarray]:
+    """The commonest values. Rare ones are pooled, as even a hidden group's name could point to a person."""
+    each = values.take(np.unique(patients, return_index=True)[1]).drop_null().combine_chunks().value_counts()
+    commonest = sorted(each.to_pylist(), key=lambda value: (-value["counts"], value["values"]))[:_MOST_VALUES]
+    names = sorted(value["values"] for value in commonest if value["counts"] >= max(min_count, 2))
+    group = pc.index_in(values, pa.array(names, values.type)).fill_null(len(names)).to_numpy()
+    missing = values.is_null().to_numpy()
+    rest = {"(other values)": (group == len(names)) & ~missing, "(not recorded)": missing}
+    return {name: group == index for index, name in enumerate(names)} | rest
 
 
 def _patients_in(

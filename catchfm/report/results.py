@@ -1,5 +1,6 @@
 """A run's results: predictions.parquet, report.html and metrics.json."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ __all__ = ["Evidence", "print_summary", "write_results"]
 def write_results(out: Path, evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, Any]:
     """Returns what it wrote to metrics.json, which comes last and so marks a finished run."""
     require_both_classes(labels_of(evidence.held_out)[weights_of(evidence.held_out) > 0], "held_out")
+    if specificity := evidence.calibration.specificity:
+        config = replace(config, specificity=specificity)  # so that the floor gets as many false alarms
     risks = held_out_risks(evidence, config.specificity)
     metrics = {
         "model": evidence.model,

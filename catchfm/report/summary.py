@@ -17,6 +17,7 @@ from catchfm.report.wording import (
     number,
     overlap_sentence,
     percent,
+    threshold_rule,
     tie_sentence,
 )
 
@@ -88,8 +89,7 @@ def _cell(estimate: dict[str, float | None], name: str, sign: str = "") -> str:
 
 def _notes(metrics: dict[str, Any]) -> list[str]:
     notes = [
-        f"People are flagged at a risk of {percent(metrics['threshold'])} or more, "
-        f"which gave {100 * metrics['target_specificity']:g}% specificity or better on the tuning patients."
+        f"People are flagged at a risk of {percent(metrics['threshold'])} or more, which {threshold_rule(metrics)}."
     ]
     if listed := metrics.get("listed"):
         notes.append(

@@ -79,6 +79,14 @@ def percent(share: float) -> str:
     return f"{text.rstrip('0').rstrip('.') if digits else text}%"
 
 
+def threshold_rule(metrics: Mapping[str, Any]) -> str:
+    """What the threshold did where it was fixed."""
+    specificity = f"{100 * metrics['target_specificity']:g}% specificity"
+    if share := metrics.get("target_flagged_share"):
+        return f"flagged up to {percent(share)} of the tuning patients, at {specificity}"
+    return f"gave {specificity} or better on the tuning patients"
+
+
 def tie_sentence(share: float) -> str:
     return f"Many people tie at the threshold, so {percent(share)} of them are flagged, drawn by a hash of their ID"
 

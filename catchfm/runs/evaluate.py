@@ -17,6 +17,7 @@ from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError
 from catchfm.evaluation.periods import outcome_windows, overlap
+from catchfm.evaluation.subgroups import person_columns
 from catchfm.runs.config import config_of_run
 from catchfm.runs.fit import require_unseen_cases
 from catchfm.runs.folder import RunFolder
@@ -53,6 +54,7 @@ def evaluate(
         data = prepare(folder.under_its_rules(config), screener.model.vocabulary)
         assert data.cohort
         data.cohort.require_cases()
+        person_columns(data.events, config.evaluation.subgroups)
         folder.begin(config, storage.digest(data.digest, identity), data.cohort)
         if folder.metrics_file.exists():
             return folder.metrics()
@@ -89,8 +91,11 @@ def _config(run: RunFolder, screener: Screener, overrides: Overrides, out: Path,
     named = flat(parse_overrides(overrides)).keys()
     if config.cohort.labels and "cohort.labels" not in named and named & {"data.source", "data.path", "cohort.task"}:
         raise UserError("The model's labels came from a file: give cohort.labels, or cohort.labels=null for a task's.")
-    if config.evaluation.specificity != screener.specificity and not recalibrate:
-        raise UserError("Another evaluation.specificity needs a new threshold: add --recalibrate.")
+    changed = sorted(named & {"evaluation.flagged_share", "evaluation.places"})
+    if config.evaluation.specificity != screener.specificity:
+        changed.append("evaluation.specificity")
+    if changed and not recalibrate:
+        raise UserError(f"Another {changed[0]} needs a new threshold: add --recalibrate.")
     lacking = set(config.evaluation.horizons_months) - set(screener.calibration.horizons_months)
     if "evaluation.horizons_months" in named and lacking and not recalibrate:
         raise UserError(f"The model has no risk at {min(lacking)} months: add --recalibrate to fit one.")

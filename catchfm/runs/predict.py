@@ -8,14 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.cohort.build import population_config
+from catchfm.cohort.build import eligible, population_config
 from catchfm.config import recorded
 from catchfm.data.samples import Samples
 from catchfm.evaluation import scores
 from catchfm.evaluation.calibration import Calibration
 from catchfm.evaluation.drift import Profile
 from catchfm.evaluation.reliance import ExtractRecord
+from catchfm.evaluation.subgroups import person_columns
 from catchfm.report.results import Evidence, write_results
+from catchfm.runs.config import AsOf
 from catchfm.runs.fit import without_patients
 from catchfm.runs.prepare import Prepared
 from catchfm.runs.screener import Screener, with_log_odds
@@ -25,6 +27,7 @@ from catchfm.training.plugin import Plugin
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
 
+_MOST_FLAGGED = 0.9999  # a threshold leaves somebody below it
 _IN_GAP = {"tuning": "in_gap_tuning", "held_out": "in_gap"}
 
 
@@ -42,6 +45,8 @@ class Predictions:
         rules = self.data.config.cohort
         specificity = self.data.config.evaluation.specificity
         calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
+        if share := self._flagged_share():
+            calibration = calibration.flagging(share, self._eligible("tuning"), self.parts["tuning"])
         if (at_risk := self._at_risk("tuning")) is not None:
             calibration = calibration.with_horizons(at_risk, self.data.config.evaluation.horizons_months)
         extract = ExtractRecord.of(Span(self.data.events, self.data.config.data))
@@ -81,9 +86,20 @@ class Predictions:
             config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
             extra=extra | {"codes": self._samples(held_out).count_codes()},
+            people=person_columns(data.events, config.evaluation.subgroups),
             at_risk=self._at_risk("held_out"),
         )
         return write_results(folder, evidence, config.evaluation, config.seed)
+
+    def _flagged_share(self) -> float | None:
+        """Places are a share of those whom `score` would list today."""
+        config = self.data.config
+        if not (places := config.evaluation.places):
+            return config.evaluation.flagged_share
+        span = Span(self.data.events, config.data)
+        day: AsOf = span.end if span.end and not span.events.info["shifted_dates"] else "last"
+        people, _ = eligible(span.events, config.data, population_config(config.cohort), day)
+        return min(places / max(len(people), 1), _MOST_FLAGGED)
 
     def _eligible(self, split: str) -> pa.Table:
         return scores.joined(self.parts[split], self.parts[_IN_GAP[split]])

@@ -35,6 +35,10 @@ def test_many_rows_of_one_patient_are_still_a_small_group():
     rows = scored_rows(100, 0, years=12)
     patients = np.arange(1200) // 12
     rows = with_column(with_column(rows, "prior_cancer", patients < 2), "boolean_value", patients % 2 == 0)
-    hidden = {(group.by, group.name) for group in subgroups(rows, patients, patients < 0, 5) if group.rows is None}
+    hidden = {
+        (group.by, group.name)
+        for group in subgroups(rows, patients, patients < 0, patients < 0, 5)
+        if group.rows is None
+    }
     assert {("Earlier cancer", "Any"), ("Earlier cancer", "None")} <= hidden
     assert ("Sex", "Female") not in hidden

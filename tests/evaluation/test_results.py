@@ -5,6 +5,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn import metrics as sk
@@ -196,3 +197,38 @@ def test_a_small_difference_keeps_its_sign():
 def test_settings_out_of_range_are_refused(setting):
     with pytest.raises(UserError, match=next(iter(setting))):
         EvaluationConfig(**setting)
+
+
+def test_person_columns_are_subgroups_whose_gaps_survive_suppression(evidence, tmp_path):
+    ids = evidence.held_out["subject_id"].unique().to_numpy()
+    region = np.where(ids % 2 == 0, "<north>", "south").astype(object)
+    region[:300] = [f"house {number}" for number in range(300)]
+    people = pa.table({"subject_id": ids, "region": region})[:-500]
+    north = np.isin(evidence.held_out["subject_id"], ids[:-500][region[:-500] == "<north>"])
+    rows = with_column(evidence.held_out, "log_odds", evidence.held_out["log_odds"].to_numpy() - 5 * north)
+    metrics = write_results(tmp_path, replace(evidence, held_out=rows, people=people), QUICK, 0)
+    groups = {group["name"]: group for group in metrics["subgroups"] if group["by"] == "region"}
+    assert list(groups) == ["<north>", "south", "(other values)", "(not recorded)"]
+    underserved = groups["<north>"]
+    risk, labels = evidence.calibration.risk(rows), labels_of(rows)
+    wide = risk >= np.median(evidence.calibration.risk(evidence.tuning)[labels_of(evidence.tuning)])
+    assert underserved["observed_to_expected"]["value"] == pytest.approx(labels[north].sum() / risk[north].sum())
+    assert underserved["gaps"]["observed_to_expected"]["low"] > 0
+    by_sex = [group for group in metrics["subgroups"] if group["by"] == "Sex"]
+    female = rows["sex"].to_numpy() == "F"
+    assert by_sex[0]["gaps"]["wide_sensitivity"]["value"] == pytest.approx(
+        wide[labels & female].mean() - wide[labels].mean()
+    )
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "&lt;north&gt;" in page and "house" not in page
+
+
+def test_places_are_filled_from_the_top_of_the_real_list(run, evidence):
+    risk = np.concatenate([evidence.calibration.risk(rows) for rows in (evidence.held_out, evidence.in_gap)])
+    found = np.append(labels_of(evidence.held_out), np.zeros(len(evidence.in_gap)))[np.argsort(-risk)].cumsum()
+    scale = 1e5 / len(risk)
+    for point in metrics_of(run)["capacity"]:
+        assert point["found"] == pytest.approx(
+            scale * np.interp(point["places"] / scale, 1 + np.arange(len(risk)), found)
+        )
+        assert point["found"] + point["found_in_gap"] + point["false_alarms"] == pytest.approx(point["places"])

@@ -15,7 +15,7 @@ from tests.small_runs import patients, predicted, small_settings
 
 def scored(folder, part, metric):
     rows = read_scores(folder, part)
-    return metric(rows["boolean_value"].to_numpy(), rows["risk"].to_numpy())
+    return metric(rows["boolean_value"].to_numpy(), rows["risk"].to_numpy(), sample_weight=rows["weight"].to_numpy())
 
 
 def settings_of(folder):
