@@ -97,8 +97,8 @@ class Incidence:
 
     @classmethod
     def load(cls, values: dict[str, Any]) -> Self:
-        hazards = {cause: values[cause] and Hazard(**values[cause]) for cause in _PERSON_PRIOR}
-        return cls(**values | hazards)
+        death = Hazard(**values["death"]) if values["death"] else None
+        return cls(values["horizons_months"], values["centre"], values["spread"], Hazard(**values["diagnosis"]), death)
 
     def risks(self, rows: pa.Table, log_odds: np.ndarray) -> dict[int, np.ndarray]:
         """By months. Each is a float64 that a float32 holds exactly, and none is below an earlier horizon's."""
