@@ -5,16 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from catchfm.sources.account import Tally
+from catchfm.sources.attributes import AttributeCodes
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED, IS_FEMALE, IS_MALE, NO_CODE, NO_SEX
 from catchfm.sources.placeholders import LONG_AGO, is_placeholder, is_placeholder_birth
-from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
+from catchfm.sources.rows import DAY, NO_TIME, Rows, comparable, run_starts
 
 _YEAR = 365 * DAY + DAY // 4
 _OLDEST_AGE_YEARS = 120
 _LATEST_BILL_YEARS = 10  # a death that is longer ago than this at the first record is none
 
 
-def clean(rows: Rows, needs_time: np.ndarray, distinct: bool) -> tuple[Rows, Tally]:
+def clean(
+    rows: Rows, needs_time: np.ndarray, distinct: bool, attributes: AttributeCodes | None = None
+) -> tuple[Rows, Tally]:
     """Each patient's rows in time order, with one birth, death and sex, and coverage periods that do not touch."""
     tally = Tally(read=len(rows))
     keep = np.ones(len(rows), bool)
@@ -36,16 +39,21 @@ def clean(rows: Rows, needs_time: np.ndarray, distinct: bool) -> tuple[Rows, Tal
     drop(holding(NO_SEX), "with an unknown sex")
     undated = np.flatnonzero(rows.time == NO_TIME)
     drop(undated[needs_time[rows.code[undated]]], "with no date")
+    is_attribute = np.zeros(len(rows), bool)
+    if attributes:
+        is_attribute = attributes.is_attribute[rows.code]
+        for positions, reason in attributes.unusable(rows):
+            drop(positions, reason)
 
     sexes = holding(IS_FEMALE, IS_MALE)
     if (rows.time[sexes] != NO_TIME).any():
         rows = replace(rows, time=rows.time.copy())
         rows.time[sexes] = NO_TIME
     elect("sex", sexes, rows.code, ties_lose=True)
-    drop(_placeholders(rows), "with a placeholder date")
+    drop(_placeholders(rows, is_attribute), "with a placeholder date")
 
     elect("birth", holding(BORN), rows.time)
-    lives = _Lives(rows, keep)
+    lives = _Lives(rows, keep & ~is_attribute)
     drop(lives.impossible_births(holding(BORN)), "with a birth that the records rule out")
     drop(lives.before_birth(holding(BORN)), "before birth")
     drop(lives.impossible_deaths(holding(DIED)), "with a death that the records rule out")
@@ -56,20 +64,26 @@ def clean(rows: Rows, needs_time: np.ndarray, distinct: bool) -> tuple[Rows, Tal
         rows = rows[keep]
     if ((rows.time[1:] < rows.time[:-1]) & (rows.subject[1:] == rows.subject[:-1])).any():
         rows = rows[np.lexsort((rows.time, rows.subject))]
-    if distinct and len(repeats := _repeats(rows)):
+    repeats = np.empty(0, np.int64)
+    if rows.values:
+        rows, repeats = _in_order_of_value(rows)
+    elif distinct:
+        repeats = _repeats(rows)
+    if distinct and len(repeats):
         tally.dropped["repeating a code of the same visit"] += len(repeats)
         rows = rows[np.delete(np.arange(len(rows)), repeats)]
     tally.kept = len(rows)
     return rows, tally
 
 
-def _placeholders(rows: Rows) -> np.ndarray:
+def _placeholders(rows: Rows, is_attribute: np.ndarray) -> np.ndarray:
     """The rows whose date stands for none. Cover that started long ago is still cover, and with no end it is open."""
     found = is_placeholder(rows.time)
     births = np.flatnonzero(rows.code == BORN)
     found[births] = is_placeholder_birth(rows.time[births])
     positions = np.flatnonzero(found)
-    always_covered = (rows.code[positions] == COVER_STARTS) & (rows.time[positions] < LONG_AGO + DAY)
+    starts_period = (rows.code[positions] == COVER_STARTS) | is_attribute[positions]
+    always_covered = starts_period & (rows.time[positions] < LONG_AGO + DAY)
     return positions[~always_covered]
 
 
@@ -113,15 +127,36 @@ class _Lives:
 
 
 def _repeats(rows: Rows) -> np.ndarray:
-    """The rows with the patient, time and code of an earlier one. Those of a patient and time must be together."""
+    """The rows with the patient, time and code of an earlier one."""
+    positions, keys = _ties(rows)
+    return np.delete(positions, run_starts(keys))
+
+
+def _in_order_of_value(rows: Rows) -> tuple[Rows, np.ndarray]:
+    """The rows with the results of one patient, time and code in a fixed order, and those that repeat a result."""
+    positions, keys = _ties(rows)
+    if not len(positions):
+        return rows, positions
+    order = np.arange(len(rows))
+    order[positions] = positions[np.lexsort((*comparable(rows[positions].values), keys))]
+    rows = rows[order]
+    return rows, np.delete(positions, run_starts(keys, *comparable(rows[positions].values)))
+
+
+def _ties(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that share their patient, time and code with another, in order of a key for those three, and the keys.
+
+    The rows of a patient and time must be together.
+    """
     starts = run_starts(rows.subject, rows.time)
     keys = np.repeat(starts << 32, np.diff(starts, append=len(rows))) | rows.code
-    # Sorting the keys alone is several times quicker than ordering the rows, and mostly shows that there is no repeat.
+    # Sorting the keys alone is several times quicker than ordering the rows, and mostly shows that there is no tie.
     in_order = np.sort(keys)
     again = in_order[1:] == in_order[:-1]
     if not again.any():
-        return np.empty(0, np.int64)
-    return np.argsort(keys, kind="stable")[1:][again]
+        return np.empty(0, np.int64), np.empty(0, np.int64)
+    is_tied = np.append(again, False) | np.append(False, again)
+    return np.argsort(keys, kind="stable")[is_tied], in_order[is_tied]
 
 
 def _elect(rows: Rows, positions: np.ndarray, values: np.ndarray, ties_lose: bool) -> tuple[np.ndarray, np.ndarray]:

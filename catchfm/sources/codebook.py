@@ -21,7 +21,7 @@ from catchfm.sources.codes import (
     split_qualifier,
     system_of,
 )
-from catchfm.sources.events import MODALITIES, REGISTRY
+from catchfm.sources.events import ATTRIBUTE, MODALITIES, REGISTRY
 from catchfm.sources.systems import NINTH, TENTH
 
 # Every codebook starts with these. A number above NO_CODE is a record, a registry entry or a static fact.
@@ -157,7 +157,7 @@ class Codebook:
         return qualified_description(split_qualifier(self.codes[number])[0], description)
 
     def _modality(self, number: int) -> str | None:
-        if number <= NO_CODE or self.codes[number].startswith(REGISTRY):
+        if number <= NO_CODE or self.codes[number].startswith((REGISTRY, ATTRIBUTE)):
             return None
         both = (number, self._plain.get(number, number))
         told = [modality(self.codes[each]) for each in both] + [self.table_modalities.get(each) for each in both]
@@ -178,6 +178,6 @@ class Codebook:
 def _traits(code: str) -> int:
     if code in OTHER_BIRTHS:
         return Trait.OTHER_BIRTH | Trait.NO_MODALITY
-    if not modality(code) and not code.startswith(REGISTRY):
+    if not modality(code) and not code.startswith((REGISTRY, ATTRIBUTE)):
         return Trait.NO_MODALITY
     return {NINTH: Trait.NINTH, TENTH: Trait.TENTH}.get(system_of(code) or "", 0)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from catchfm.sources import icd
 from catchfm.sources.cells import icd_items, icd_values, listed_values
-from catchfm.sources.events import BIRTH, COVERAGE_END, COVERAGE_START, DEATH, FEMALE, MALE, REGISTRY
+from catchfm.sources.events import ATTRIBUTE, BIRTH, COVERAGE_END, COVERAGE_START, DEATH, FEMALE, MALE, REGISTRY
 from catchfm.sources.icd import icd_table
 from catchfm.sources.systems import LOCAL, MODALITY_OF, name_key, split_named, split_system
 
@@ -81,10 +81,17 @@ def spell(code: str) -> str:
 def read(cell: str, names: SystemNames = _NO_NAMES) -> list[Reading]:
     """Each code in a cell. An empty cell is one empty code."""
     cell = cell.strip()
+    if cell.startswith(ATTRIBUTE):
+        return [Reading((ATTRIBUTE + attribute_name(cell.removeprefix(ATTRIBUTE)),))]
     if cell.startswith(REGISTRY):
         return _prefixed(REGISTRY, read(cell.removeprefix(REGISTRY), names))
     qualifier, cell = split_qualifier(cell)
     return _prefixed(qualifier, _read_plain(cell.strip(), names))
+
+
+def attribute_name(written: str) -> str:
+    """`Smoking Status` is smoking_status, so that a model finds it however the next extract spells its header."""
+    return re.sub(r"[\s_-]+", "_", written.strip()).casefold()
 
 
 def split_qualifier(code: str) -> tuple[str, str]:

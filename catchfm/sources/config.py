@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from catchfm.base.schema import Role, setting, typed_date
-from catchfm.errors import require_at_least
+from catchfm.errors import require_at_least, require_one_of
 from catchfm.sources.simulator.config import SimulatorConfig
+
+DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
 @dataclass
@@ -17,11 +19,15 @@ class DataConfig:
     memory_gb: float = setting(2.0, Role.HOW_ONLY)
     start: str | None = setting(None, Role.AFTER_CONVERSION)  # the first complete day, likewise
     accept: list[str] = setting([], Role.AFTER_CONVERSION)  # feeds and facts that may break or be missing
+    people: str | None = setting(None, Role.PATH | Role.BY_CONTENT)  # a row for each person or period of cover
+    attributes: list[str] = field(default_factory=list)  # the columns about a person that models may read
+    values: bool = True  # false leaves out all results and attributes
 
     # Left empty, these come from the source's recipe.
     columns: dict[str, Any] = field(default_factory=dict)  # the recipe's name: the files' name, several, or null
     ignore_columns: list[str] = field(default_factory=list)  # the files' columns that are left unread on purpose
     date_format: str | None = None  # as for strptime; needed only where the dates themselves leave it open
+    decimal: str | None = None  # point or comma; needed only where a column's numbers leave 1,234 open
     encoding: str | None = None
     system: str | None = None  # of the codes in a table that name none, such as ICD9CM
     sexes: dict[Any, str] = field(default_factory=dict)  # where sex is a number: {1: M, 2: F}
@@ -30,7 +36,7 @@ class DataConfig:
     outcomes_from: str | None = None  # a diagnosis before this date is history, never a new case
 
     inferred_cover: bool | None = None  # periods only span each person's records, and say nothing of cover
-    distinct: bool | None = None  # the same patient, time and code counts once
+    distinct: bool | None = None  # the same patient, time, code and value counts once
     systems: dict[Any, str] = field(default_factory=dict)  # the files' name for a code system: its usual name
 
     drop_bad_dates: bool = False  # count and drop rows whose date cannot be read, instead of stopping
@@ -42,6 +48,8 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 0.001, "memory_gb")
+        if self.decimal is not None:
+            require_one_of(self, decimal=DECIMAL_MARKS)
         for key in ("start", "end", "outcomes_from"):
             if text := getattr(self, key):
                 setattr(self, key, typed_date(str(text), f"data.{key}").isoformat())

@@ -7,6 +7,7 @@ from pathlib import Path
 from catchfm.base import recipes, storage
 from catchfm.base.schema import Role, keys_with, typed_date
 from catchfm.errors import UserError
+from catchfm.sources.attributes import Attributes
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
@@ -40,20 +41,25 @@ def load_events(data: DataConfig) -> Events:
         ignored |= Role.SIMULATOR
     settings = asdict(data) | {"source": Path(data.source).stem} | dict.fromkeys(keys_with(DataConfig, ignored))
     atc_table = Path(data.atc_table).expanduser() if data.atc_table else None
-    root = Path(data.path or "").expanduser()
-    stamps = _stamps(files)
-    content = storage.content_digest(root, files)
+    people = _people_files(data)
+
+    def content() -> list[str]:
+        given = [(data.path, files), (data.people, people)]
+        return [storage.content_digest(Path(root or "").expanduser(), found) for root, found in given]
+
+    stamps = _stamps(files + people)
+    digests = content()
     key = (
         {name: repr(value) for name, value in settings.items()},
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
-        content,
+        digests,
         storage.content_digest(atc_table, [atc_table]) if atc_table else None,
         storage.code_digest(Path(__file__).parent),
     )
 
     def build(folder: Path) -> None:
         _build(data, files, folder)
-        if _stamps(files) != stamps and storage.content_digest(root, files) != content:
+        if _stamps(files + people) != stamps and content() != digests:
             raise UserError("A file at data.path changed while it was read: run the command again once it is whole.")
 
     return Events(storage.cached(Path(data.cache).expanduser(), "events", key, build))
@@ -72,6 +78,7 @@ def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
         folder,
         Path(data.source).stem if source == "recipe" else source,
         Codebook(_atc(data), data.systems, data.system),
+        Attributes(data.attributes, data.values),
     )
     if data.distinct is not None:
         dataset.distinct = data.distinct
@@ -80,11 +87,11 @@ def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
 
         read_simulated(data, dataset)
     elif source == "meds":
-        read_meds(root, files, dataset)
+        read_meds(data, root, files, dataset)
     else:
         from catchfm.sources.tables.source import read_tables
 
-        read_tables(data, root, files, dataset)
+        read_tables(data, root, files, _people_files(data), dataset)
     if since := data.outcomes_from or dataset.outcomes_from:
         dataset.outcomes_from = typed_date(since, "outcomes_from").isoformat()
     dataset.shifted_dates = dataset.shifted_dates if data.shifted_dates is None else data.shifted_dates
@@ -106,17 +113,29 @@ def _source(data: DataConfig) -> str:
 
 
 def _inputs(data: DataConfig) -> list[Path]:
-    """Every file at data.path, but for other programs' leftovers and for catchfm's own output."""
+    """The files at data.path, without those of data.people."""
+    people = {file.resolve() for file in _people_files(data)}
     if _source(data) == "simulated":
         if data.path:
             raise UserError("data.path is set but data.source is simulated: name the source, as in data.source=meds.")
         return []
     if not data.path:
         raise UserError(f"data.source={data.source} needs data.path, the folder or file that holds the records.")
-    root = Path(data.path).expanduser()
+    return [file for file in _files_at(data, "path") if file.resolve() not in people]
+
+
+def _people_files(data: DataConfig) -> list[Path]:
+    if data.people and _source(data) in ("simulated", "meds"):
+        raise UserError(f"data.people is for tables and recipes, and data.source is {data.source}: leave it out.")
+    return _files_at(data, "people") if data.people else []
+
+
+def _files_at(data: DataConfig, key: str) -> list[Path]:
+    """Every file at that key's path, but for other programs' leftovers and for catchfm's own output."""
+    root = Path(getattr(data, key)).expanduser()
     cache = Path(data.cache).expanduser().resolve()
     if not root.exists():
-        raise UserError(f"data.path {root} does not exist.")
+        raise UserError(f"data.{key} {root} does not exist.")
     files = [root] if root.is_file() else []
     for parent, folders, names in os.walk(root, followlinks=True, onerror=_unreadable if root.is_dir() else None):
         below = [Path(parent, name) for name in folders if not storage.is_leftover(name)]

@@ -14,12 +14,16 @@ import catchfm
 from catchfm.base.storage import write_json
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
+from catchfm.sources.attributes import Attributes, unread_note
 from catchfm.sources.checks.activity import ALL, Activity, Feeds
 from catchfm.sources.checks.completeness import check_extract
-from catchfm.sources.codebook import Codebook
+from catchfm.sources.codebook import NO_CODE, Codebook
 from catchfm.sources.codes import misshapen
 from catchfm.sources.event_files import Written, write_event_files
+from catchfm.sources.events import ATTRIBUTE
+from catchfm.sources.notation import Notation
 from catchfm.sources.rows import Rows
+from catchfm.sources.values import ValueReader, Words
 
 _SHIFTED_AFTER = (2100 - 1970) * 12  # months
 
@@ -31,10 +35,12 @@ class Dataset:
     folder: Path
     name: str
     codebook: Codebook
+    attributes: Attributes = field(default_factory=Attributes)
+    words: Words = field(default_factory=Words)
     simulated: bool = False
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
-    distinct: bool = True  # the same patient, time and code counts once
+    distinct: bool = True  # the same patient, time, code and value counts once
     source_ids: pa.Table | None = None  # subject_id and source_id
     splits: pa.Table | None = None  # subject_id and split
     account: dict[str, Tally] = field(default_factory=dict)
@@ -47,11 +53,15 @@ class Dataset:
         self.metadata.mkdir()
         (self.folder / "data").mkdir()
 
+    def value_reader(self, line: str, notations: dict[str, Notation] | None = None) -> ValueReader:
+        """A reader that counts on this line of the account."""
+        return ValueReader(self.words, self.account.setdefault(line, Tally()), notations or {})
+
     def write_events(self, batches: Iterable[Rows], total: int | None = None) -> None:
         for stale in (self.folder / "data").iterdir():
             stale.unlink()
         self._written = write_event_files(
-            batches, self.folder / "data", self.codebook, self.feeds, self.distinct, total
+            batches, self.folder / "data", self.codebook, self.words, self.attributes, self.feeds, self.distinct, total
         )
 
     def finish(self) -> None:
@@ -74,6 +84,7 @@ class Dataset:
             )
         if odd := sum(misshapen(self.codebook.codes[number]) for number in written.timed):
             self.notes.append(f"{odd:,} distinct ICD diagnoses have the shape of neither revision.")
+        attributes = self._check_attributes()
         activity = written.activity
         shifted_dates = _lies_in_next_century(activity) if self.shifted_dates is None else self.shifted_dates
         info: dict[str, Any] = {
@@ -85,6 +96,7 @@ class Dataset:
             "patients": len(subjects),
             "people_with": dict(activity.people_with),
             "events": written.tally.kept,
+            "attributes": attributes,
             "account": {name: tally.closed() for name, tally in account.items()},
             "notes": self.notes,
         }
@@ -92,6 +104,17 @@ class Dataset:
         write_json(self.metadata / "visits_by_month.json", activity.by_month())
         origin = {"dataset_name": self.name, "etl_name": "catchfm", "etl_version": catchfm.__version__}
         write_json(self.metadata / "dataset.json", origin | {"meds_version": "0.4.1"})
+
+    def _check_attributes(self) -> list[str]:
+        """The names of those that were written."""
+        codes = self.codebook.codes
+        written = self._written
+        attributes = sorted(codes[n] for n in written.timed | written.untimed if codes[n].startswith(ATTRIBUTE))
+        unread = [codes[n] for n in written.untimed - written.timed if n > NO_CODE and codes[n] not in attributes]
+        self.attributes.require_known([*attributes, *unread])
+        if unread and self.attributes.enabled:
+            self.notes.append(unread_note(unread))
+        return [code.removeprefix(ATTRIBUTE) for code in attributes]
 
     def _source_ids(self, subjects: np.ndarray) -> pa.Table:
         text = pa.array(subjects).cast(pa.string())

@@ -21,6 +21,10 @@ MALE = "Gender/M"
 COVERAGE_START = "COVERAGE/start"  # the first covered day of a period
 COVERAGE_END = "COVERAGE/end"  # its last covered day; a period that is still open has no such row
 REGISTRY = "REGISTRY/"  # followed by a diagnosis, as in REGISTRY/ICD9CM/162.9
+ATTRIBUTE = "ATTRIBUTE/"  # followed by a name, as in ATTRIBUTE/smoking. With no time, it holds at every time
+
+# What an event may hold besides subject_id, time and code. The files have only those that the source fills.
+VALUE_COLUMNS = {"numeric_value": pa.float32(), "unit": pa.string(), "text_value": pa.string()}
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class Events:
 
     @property
     def files(self) -> list[Path]:
-        """Parquet files of subject_id, time and code."""
+        """Parquet files of subject_id, time and code, and all of the same VALUE_COLUMNS."""
         return sorted((self.path / "data").glob("*.parquet"))
 
     @cached_property
@@ -53,6 +57,12 @@ class Events:
         ids = pq.ParquetFile(self.subject_ids_file).read().sort_by("subject_id")
         found = np.searchsorted(ids["subject_id"].to_numpy(), rows["subject_id"].to_numpy())
         return rows.append_column("source_id", ids["source_id"].take(found))
+
+    @cached_property
+    def people(self) -> pa.Table | None:
+        """subject_id and the other columns of each person's latest row, as text. It is no input of any model."""
+        file = self.path / "metadata" / "people.parquet"
+        return pq.ParquetFile(file).read() if file.exists() else None
 
     @property
     def splits_file(self) -> Path | None:

@@ -1,5 +1,6 @@
 """Reads a MEDS 0.3.3 or 0.4 dataset. One whose patients are in order is copied without a sort."""
 
+import glob
 import json
 import shutil
 from collections.abc import Iterator
@@ -11,34 +12,92 @@ import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
+from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
 from catchfm.sources.event_files import Scattered
+from catchfm.sources.notation import Notation, survey
 from catchfm.sources.rows import BATCH_ROWS, Rows, by_patient, whole_patients
 from catchfm.sources.splits import checked_splits, split_name
+from catchfm.sources.values import RESULT_COLUMNS, ValueReader
+
+_HEADERS = {
+    "numeric_value": ["numeric_value"],
+    "unit": ["unit", "unit_of_measure", "valueuom", "units"],
+    "text_value": ["text_value"],
+}
+Shards = dict[Path, dict[str, str]]  # each file, with its own name for each of the VALUE_COLUMNS that it fills
 
 
-def read_meds(root: Path, files: list[Path], dataset: Dataset) -> None:
-    shards = [file for file in files if file.suffix == ".parquet" and file.is_relative_to(root / "data")]
-    if not shards:
+def read_meds(data: DataConfig, root: Path, files: list[Path], dataset: Dataset) -> None:
+    paths = [file for file in files if file.suffix == ".parquet" and file.is_relative_to(root / "data")]
+    if not paths:
         raise UserError(f"{root} has no data/**/*.parquet: set data.path to the root folder of a MEDS dataset.")
     total = 0
-    for shard in shards:
+    shards: Shards = {}
+    for shard in paths:
         with _opened(shard, "subject_id", "time", "code") as parquet:
             total += parquet.metadata.num_rows
+            shards[shard] = _value_columns(parquet) if data.values else {}
     _read_metadata(root / "metadata", dataset)
     if dataset.splits is None:
-        dataset.splits = _splits_by_folder(root / "data", shards)
+        dataset.splits = _splits_by_folder(root / "data", paths)
+    is_ours = (root / "metadata" / "catchfm.json").exists()
+    notations = {} if is_ours else _notations(shards, data, dataset.folder)
     try:
-        dataset.write_events(whole_patients(_rows(shards, dataset)), total)
+        dataset.write_events(whole_patients(_rows(shards, notations, dataset)), total)
     except Scattered:
-        dataset.write_events(by_patient(_rows(shards, dataset), dataset.folder, dataset.codebook.codes), total)
+        rows = _rows(shards, notations, dataset)
+        dataset.write_events(by_patient(rows, dataset.folder, dataset.codebook.codes), total)
 
 
-def _rows(shards: list[Path], dataset: Dataset) -> Iterator[Rows]:
+def _value_columns(parquet: pq.ParquetFile) -> dict[str, str]:
+    """Many datasets have these columns and leave them empty, which the file's statistics show."""
+    filled = set()
+    for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            if column.statistics is None or column.statistics.null_count != group.num_rows:
+                filled.add(column.path_in_schema)
+    found = {name: next((each for each in headers if each in filled), "") for name, headers in _HEADERS.items()}
+    return {name: header for name, header in found.items() if header}
+
+
+def _notations(shards: Shards, data: DataConfig, scratch: Path) -> dict[str, Notation]:
+    notations = {}
+    for name in RESULT_COLUMNS:
+        with_text = []
+        for shard in (shard for shard, columns in shards.items() if name in columns):
+            with _opened(shard) as parquet:
+                if "string" in str(parquet.schema_arrow.field(name).type):
+                    with_text.append(shard)
+        if with_text:
+            notations[name] = _survey(with_text, name, data, scratch) or Notation()
+    return notations
+
+
+def _survey(shards: list[Path], name: str, data: DataConfig, scratch: Path) -> Notation | None:
+    import duckdb
+
+    from catchfm.base.database import connect
+
+    files = [glob.escape(str(shard.resolve())) for shard in shards]
+    try:
+        with connect(scratch, data.memory_gb) as db:
+            db.read_parquet(files, union_by_name=True, hive_partitioning=False).create_view("events")
+            return survey(db, f"SELECT subject_id, {name} AS written FROM events", f"Column {name}", data.decimal)
+    except duckdb.OutOfMemoryException:
+        raise UserError(f"data.memory_gb={data.memory_gb} is too little for the column {name}: raise it.") from None
+    except duckdb.Error:
+        raise UserError(f"Column {name} of the files in {data.path} cannot be read: copy them again.") from None
+
+
+def _rows(shards: Shards, notations: dict[str, Notation], dataset: Dataset) -> Iterator[Rows]:
     tally = dataset.account["data rows"] = Tally()
-    for shard in shards:
-        with _opened(shard, read_dictionary=["code"]) as parquet:
-            for batch in parquet.iter_batches(BATCH_ROWS, columns=["subject_id", "time", "code"], use_threads=False):
+    reader = ValueReader(dataset.words, Tally(), notations)
+    for shard, headers in shards.items():
+        words = [header for name, header in headers.items() if name != "numeric_value"]
+        with _opened(shard, read_dictionary=["code", *words]) as parquet:
+            columns = ["subject_id", "time", "code", *headers.values()]
+            for batch in parquet.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
                 tally.read += len(batch)
                 if missing := batch["subject_id"].null_count:
                     tally.dropped["with no patient ID"] += missing
@@ -49,7 +108,11 @@ def _rows(shards: list[Path], dataset: Dataset) -> Iterator[Rows]:
                     import pyarrow.compute as pc
 
                     time = pc.local_timestamp(time)
-                yield Rows.of(batch["subject_id"].cast(pa.int64()), time, dataset.codebook.encode(batch["code"]))
+                code = dataset.codebook.encode(batch["code"])
+                values = reader.read({name: batch[header] for name, header in headers.items()})
+                yield Rows.of(batch["subject_id"].cast(pa.int64()), time, code, values=values)
+    if reader.tally.read:
+        dataset.account["data values"] = reader.tally
 
 
 def _splits_by_folder(data: Path, shards: list[Path]) -> pa.Table | None:
@@ -76,8 +139,9 @@ def _read_metadata(folder: Path, dataset: Dataset) -> None:
     if (file := folder / "subject_ids.parquet").exists():
         with _opened(file, "subject_id", "source_id") as parquet:
             dataset.source_ids = parquet.read()
-    if (file := folder / "true_risk.parquet").exists():
-        shutil.copyfile(file, dataset.metadata / file.name)
+    for file in (folder / "true_risk.parquet", folder / "people.parquet"):
+        if file.exists():
+            shutil.copyfile(file, dataset.metadata / file.name)
     ours = _json(folder / "catchfm.json")
     theirs = _json(folder / "dataset.json")
     dataset.name = ours.get("name") or theirs.get("dataset_name") or dataset.name

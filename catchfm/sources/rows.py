@@ -1,7 +1,7 @@
-"""Events as arrays of integers, and their grouping by patient."""
+"""Events as arrays of numbers, and their grouping by patient."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -9,12 +9,15 @@ from tempfile import TemporaryFile
 import numpy as np
 import pyarrow as pa
 
+from catchfm.sources.events import VALUE_COLUMNS
+
 NO_TIME = np.iinfo(np.int64).min  # sorts first, as MEDS has static facts do
 DAY = 86_400_000_000
 BATCH_ROWS = 1 << 20
 
 _BUCKET_BITS = 12
-_SPILLED = np.dtype([("subject", "i8"), ("time", "i8"), ("code", "i4"), ("votes", "i4"), ("table", "u1")])
+
+Values = dict[str, np.ndarray]  # some of VALUE_COLUMNS. Text is a number in `Words`, of which 0 is none
 
 
 @dataclass(frozen=True)
@@ -24,27 +27,63 @@ class Rows:
     code: np.ndarray  # numbers in a Codebook
     votes: np.ndarray  # how many source rows gave this birth, death or sex
     table: np.ndarray  # the number that `Feeds` gave the source table, or 0
+    values: Values = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, subject: pa.Array, time: pa.Array, code: np.ndarray, votes: pa.Array | None = None, table: int = 0
+        cls,
+        subject: pa.Array,
+        time: pa.Array,
+        code: np.ndarray,
+        votes: pa.Array | None = None,
+        table: int = 0,
+        values: Values | None = None,
     ) -> "Rows":
         micros = time.cast(pa.timestamp("us"), safe=False).view(pa.int64())
         micros = micros.fill_null(NO_TIME) if micros.null_count else micros
         counts = np.ones(len(code), np.int32) if votes is None else votes.to_numpy()
-        return cls(subject.to_numpy(), micros.to_numpy(), code, counts, np.full(len(code), table, np.uint8))
+        tables = np.full(len(code), table, np.uint8)
+        return cls(subject.to_numpy(), micros.to_numpy(), code, counts, tables, values or {})
+
+    @classmethod
+    def of_columns(cls, columns: dict[str, np.ndarray]) -> "Rows":
+        fixed = {name: column for name, column in columns.items() if name not in VALUE_COLUMNS}
+        return cls(**fixed, values={name: columns[name] for name in VALUE_COLUMNS if name in columns})
 
     @classmethod
     def joined(cls, parts: list["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__annotations__))
+        names = {name for part in parts for name in part.columns}
+        return cls.of_columns({name: np.concatenate([part.column(name) for part in parts]) for name in names})
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in vars(self).items() if name != "values"} | self.values
+
+    def column(self, name: str) -> np.ndarray:
+        """A column of values that these rows lack is blank."""
+        return self.columns[name] if name in self.columns else blank(name, len(self))
 
     def __len__(self) -> int:
         return len(self.code)
 
     def __getitem__(self, which: np.ndarray | slice) -> "Rows":
-        return Rows(*(getattr(self, name)[which] for name in Rows.__annotations__))
+        return Rows.of_columns({name: column[which] for name, column in self.columns.items()})
+
+
+def blank(name: str, size: int) -> np.ndarray:
+    """One of VALUE_COLUMNS with nothing in it."""
+    return np.zeros(size, np.int32) if VALUE_COLUMNS[name] == pa.string() else np.full(size, np.nan, np.float32)
+
+
+def is_filled(values: np.ndarray) -> np.ndarray:
+    return ~np.isnan(values) if values.dtype == np.float32 else values > 0
+
+
+def comparable(values: Values) -> list[np.ndarray]:
+    """The columns as integers, so that a missing number equals another."""
+    return [column.view(np.int32) for column in values.values()]
 
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:
@@ -79,32 +118,31 @@ def by_patient(stream: Iterable[Rows], scratch: Path, codes: list[str]) -> Itera
     sorted by patient, time and the text in `codes`, so that the order in which they came leaves no trace.
     """
     with TemporaryFile(dir=scratch) as spill:
-        runs = []  # for each run, the row of the file at which each of its buckets starts
-        size = 0
+        runs = []  # for each run: its first byte, its layout, and the row at which each of its buckets starts
         for rows in _at_least(2 * BATCH_ROWS, stream):
             mixed = rows.subject.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
             bucket = (mixed >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
             order = np.argsort(bucket, kind="stable")
-            spilled = np.empty(len(rows), _SPILLED)
-            for name in Rows.__annotations__:
-                spilled[name] = getattr(rows, name)[order]
+            spilled = np.empty(len(rows), [(name, column.dtype) for name, column in rows.columns.items()])
+            for name, column in rows.columns.items():
+                spilled[name] = column[order]
+            starts = np.append(0, np.bincount(bucket, minlength=1 << _BUCKET_BITS).cumsum())
+            runs.append((spill.tell(), spilled.dtype, starts))
             spill.write(spilled.data)
-            runs.append(size + np.append(0, np.bincount(bucket, minlength=1 << _BUCKET_BITS).cumsum()))
-            size += len(rows)
         if not runs:
             return
         code_rank = np.argsort(sorted(range(len(codes)), key=codes.__getitem__))
-        before = np.sum(runs, axis=0) - sum(run[0] for run in runs)
+        before = np.sum([starts for *_, starts in runs], axis=0)
         for first, end in pairwise(np.union1d(run_starts(before // BATCH_ROWS), [1 << _BUCKET_BITS])):
             pieces = []
-            for run in runs:
-                spill.seek(run[first] * _SPILLED.itemsize)
-                pieces.append(spill.read((run[end] - run[first]) * _SPILLED.itemsize))
-            batch = np.frombuffer(b"".join(pieces), _SPILLED)
+            for offset, layout, starts in runs:
+                spill.seek(offset + starts[first] * layout.itemsize)
+                piece = np.frombuffer(spill.read((starts[end] - starts[first]) * layout.itemsize), layout)
+                pieces.append(Rows.of_columns({name: piece[name] for name in layout.names or ()}))
+            batch = Rows.joined(pieces)
             if len(batch):
-                ranks = [_ranks(batch["subject"]), _ranks(batch["time"]), code_rank[batch["code"]]]
-                order = np.ravel_multi_index(ranks, [rank.max() + 1 for rank in ranks]).argsort()
-                yield Rows(*(batch[name][order] for name in Rows.__annotations__))
+                ranks = [_ranks(batch.subject), _ranks(batch.time), code_rank[batch.code]]
+                yield batch[np.ravel_multi_index(ranks, [rank.max() + 1 for rank in ranks]).argsort()]
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -17,13 +17,16 @@ tables:
   ehrshot:
     files: (^|/)ehrshot\.(csv|parquet)[^/]*$
     required: true
-    text: [patient_id, code, omop_table]
+    text: [patient_id, code, omop_table, value, unit]
+    optional: [value, unit]
     dates: [start]
     subject_id: patient_id
     time: start
     birth: if($birth, "start", NULL)
     sex: if($sex, code[8:], NULL)
     death: if(lower(omop_table) = 'death', "start", NULL)
+    numeric_value: value
+    unit: unit
     # These carry the date of birth, and would make it a visit.
     drop: {giving race or ethnicity: "regexp_matches(code, '^(Race|Ethnicity)/')"}
     # SNOMED spans every modality, so the table of origin tells a code's.

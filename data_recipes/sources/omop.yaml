@@ -50,6 +50,7 @@ tables:
 
   death:
     files: (^|/)death([./]|[-_]?\d)
+    is_feed: false  # causes of death come from a registry, often years late
     text: [person_id, standard_id, source_id, source_value]
     dates: [death_date, death_datetime]
     optional: [standard_id, source_id, source_value, death_datetime]
@@ -170,16 +171,27 @@ tables:
     <<: *records
     files: (^|/)observation([./]|[-_]?\d)
     required: false
+    text: &with_values
+      [person_id, standard_id, source_id, source_value, visit_occurrence_id, answer_id, operator_concept_id,
+       value_as_number, value_as_string, value_source_value, unit_concept_id, unit_source_value]
+    ids: &ids_of_values [answer_id, operator_concept_id]
+    optional: &optional_values
+      [source_id, source_value, visit_occurrence_id, start_datetime, answer_id, operator_concept_id,
+       value_as_number, value_as_string, value_source_value, unit_concept_id, unit_source_value]
     aliases:
       {standard_id: [observation_concept_id], source_id: [observation_source_concept_id],
        source_value: [observation_source_value], start_date: [observation_date, observation_datetime],
        start_datetime: [observation_datetime], answer_id: [value_as_concept_id]}
-    lookups:
+    lookups: &lookups_of_values
       <<: *lookups
       answer: {table: concept, by: [answer_id]}
+      unit: {table: concept, by: [unit_concept_id]}
     drop:
       copying a condition: standard_id = '0' AND source.vocabulary_id = 'SNOMED' AND source.domain_id = 'Condition'
     status: CASE WHEN $context IS NOT NULL AND $disease IS NOT NULL THEN $context END
+    numeric_value: $number
+    unit: $unit
+    text_value: CASE WHEN $open_context IS NULL THEN $answer END
     codes:
       - code: |
           CASE
@@ -192,12 +204,15 @@ tables:
             ELSE $concept
           END
     orders:
-      - 1 person_id observation_concept_id observation_date observation_datetime 3 value_as_concept_id 3
-        visit_occurrence_id observation_source_value observation_source_concept_id 2  # 5.2
-      - 1 person_id observation_concept_id observation_date observation_datetime 3 value_as_concept_id 3
-        visit_occurrence_id 1 observation_source_value observation_source_concept_id 2  # 5.3
-      - 1 person_id observation_concept_id observation_date observation_datetime 3 value_as_concept_id 3
-        visit_occurrence_id 1 observation_source_value observation_source_concept_id 5  # 5.4 and 6.0
+      - 1 person_id observation_concept_id observation_date observation_datetime 1 value_as_number value_as_string
+        value_as_concept_id 1 unit_concept_id 1 visit_occurrence_id observation_source_value
+        observation_source_concept_id unit_source_value 1  # 5.2
+      - 1 person_id observation_concept_id observation_date observation_datetime 1 value_as_number value_as_string
+        value_as_concept_id 1 unit_concept_id 1 visit_occurrence_id 1 observation_source_value
+        observation_source_concept_id unit_source_value 1  # 5.3
+      - 1 person_id observation_concept_id observation_date observation_datetime 1 value_as_number value_as_string
+        value_as_concept_id 1 unit_concept_id 1 visit_occurrence_id 1 observation_source_value
+        observation_source_concept_id unit_source_value 4  # 5.4 and 6.0
 
   # Drugs and measurements are recorded as they happen.
   drug_exposure:
@@ -224,22 +239,48 @@ tables:
     <<: *records
     files: (^|/)measurement([./]|[-_]?\d)
     required: false
+    text: *with_values
+    ids: *ids_of_values
+    optional: *optional_values
+    lookups: *lookups_of_values
     aliases:
       {standard_id: [measurement_concept_id], source_id: [measurement_source_concept_id],
        source_value: [measurement_source_value], start_date: [measurement_date, measurement_datetime],
-       start_datetime: [measurement_datetime]}
+       start_datetime: [measurement_datetime], answer_id: [value_as_concept_id]}
     time: if($measured_diagnosis IS NULL, $start, greatest($start, visit._time))
     status: null
+    numeric_value: $number
+    unit: $unit
+    text_value: $answer
     codes: [{code: "coalesce($measured_diagnosis, $concept)", modality: order}]
     orders:
-      - 1 person_id measurement_concept_id measurement_date measurement_datetime 8 visit_occurrence_id
-        measurement_source_value measurement_source_concept_id 2  # 5.2
-      - 1 person_id measurement_concept_id measurement_date measurement_datetime 9 visit_occurrence_id 1
-        measurement_source_value measurement_source_concept_id 2  # 5.3 and 6.0
-      - 1 person_id measurement_concept_id measurement_date measurement_datetime 9 visit_occurrence_id 1
-        measurement_source_value measurement_source_concept_id 5  # 5.4
+      - 1 person_id measurement_concept_id measurement_date measurement_datetime 1 operator_concept_id value_as_number
+        value_as_concept_id unit_concept_id 3 visit_occurrence_id measurement_source_value
+        measurement_source_concept_id unit_source_value value_source_value  # 5.2
+      - 1 person_id measurement_concept_id measurement_date measurement_datetime 2 operator_concept_id value_as_number
+        value_as_concept_id unit_concept_id 3 visit_occurrence_id 1 measurement_source_value
+        measurement_source_concept_id unit_source_value value_source_value  # 5.3 and 6.0
+      - 1 person_id measurement_concept_id measurement_date measurement_datetime 2 operator_concept_id value_as_number
+        value_as_concept_id unit_concept_id 3 visit_occurrence_id 1 measurement_source_value
+        measurement_source_concept_id unit_source_value 1 value_source_value 2  # 5.4
 
 define:
+  number: CASE operator_concept_id WHEN '4171756' THEN '<' WHEN '4172704' THEN '>' ELSE '' END || value_as_number
+  # The source's unit comes last, since the number may have been converted to the concept's. The usual concepts are
+  # listed for extracts that have no vocabulary.
+  unit: |
+    coalesce(unit.concept_code, CASE unit_concept_id
+      WHEN '8840' THEN 'mg/dL' WHEN '8713' THEN 'g/dL' WHEN '8636' THEN 'g/L' WHEN '8751' THEN 'mg/L'
+      WHEN '8753' THEN 'mmol/L' WHEN '8749' THEN 'umol/L' WHEN '8842' THEN 'ng/mL' WHEN '8645' THEN 'U/L'
+      WHEN '8848' THEN '10^3/uL' WHEN '8583' THEN 'fL' WHEN '8554' THEN '%' WHEN '8876' THEN 'mmHg'
+      WHEN '9529' THEN 'kg' WHEN '8582' THEN 'cm' WHEN '9531' THEN 'kg/m2'
+      ELSE 'OMOP/' || nullif(unit_concept_id, '0') END, unit_source_value)
+  answer: |
+    coalesce(answer.concept_name, CASE
+      WHEN answer_id IN ('9191', '45884084') THEN 'positive'
+      WHEN answer_id IN ('9189', '45878583') THEN 'negative'
+      ELSE 'OMOP/' || nullif(answer_id, '0') END,
+      CASE WHEN value_as_number IS NULL THEN coalesce(value_as_string, value_source_value) END)
   start: if(start_date IS NULL OR start_datetime::DATE = start_date, start_datetime, start_date)
   concept: |
     coalesce(standard.vocabulary_id || '/' || standard.concept_code, source.vocabulary_id || '/' || source.concept_code,

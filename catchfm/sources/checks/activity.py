@@ -10,7 +10,7 @@ import numpy as np
 
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED, IS_FEMALE, IS_MALE, NO_CODE
 from catchfm.sources.codes import FACTS, modality, system_of
-from catchfm.sources.events import REGISTRY
+from catchfm.sources.events import ATTRIBUTE, REGISTRY
 from catchfm.sources.rows import DAY, NO_TIME, Rows, run_starts
 
 ALL = "all records"
@@ -40,10 +40,13 @@ class Feeds:
         self.names = [_OTHER]
         self.of_code = np.empty(0, np.uint64)
         self.of_table = np.zeros(1, np.uint64)  # table 0 is that of a source which has no tables
+        self.unchecked_tables: list[int] = []
         self._unknown_systems = 0
 
-    def add_table(self, name: str) -> int:
-        """The number by which `Rows.table` names this table."""
+    def add_table(self, name: str, is_feed: bool = True) -> int:
+        """The number by which `Rows.table` names this table. The rows of one that is no feed count towards none."""
+        if not is_feed:
+            self.unchecked_tables.append(len(self.of_table))
         self.of_table = np.append(self.of_table, self._bit(f"table {name}"))
         return len(self.of_table) - 1
 
@@ -52,7 +55,7 @@ class Feeds:
         self.of_code = np.append(self.of_code, np.array([self._bit_of_code(code) for code in codes], np.uint64))
 
     def _bit_of_code(self, code: str) -> np.uint64:
-        if code in FACTS or code.startswith(REGISTRY):
+        if code in FACTS or code.startswith((REGISTRY, ATTRIBUTE)):
             return np.uint64(0)
         name = system_feed(code)
         if name not in self.names and not modality(code):
@@ -94,6 +97,8 @@ class Activity:
         bits = feeds.of_code[rows.code]
         if len(feeds.of_table) > 2:
             bits |= feeds.of_table[rows.table]
+        for table in feeds.unchecked_tables:
+            bits[rows.table == table] = 0
         bits[is_fact | (rows.time == NO_TIME)] = 0
         day = rows.time // DAY
         starts = run_starts(rows.subject, day)

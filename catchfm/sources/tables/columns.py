@@ -46,7 +46,8 @@ def checked_places(header: Sequence[str], table: TableSpec, file: File) -> dict[
     if table.lists_all_codes:
         stems = {_stem(header[where[column]]) for column in table.code_columns if column in where}
         where |= {UNLISTED + name: place for place, name in unread if _stem(name) in stems}
-    return where
+    present = [plain(name) for name in header]
+    return where | {own: present.index(plain(name)) for own, name in table.others.items() if plain(name) in present}
 
 
 def plain(name: str) -> str:

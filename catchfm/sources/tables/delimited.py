@@ -34,7 +34,9 @@ def read_delimited(file: File, table: TableSpec, header: Header, encoding: str) 
         return "skip"
 
     names = [str(place) for place in range(len(header.names))]
-    types = {names[-1]: pa.binary()} | {names[place]: pa.string() for place in where.values()}
+    # A column that the recipe does not list may be in any encoding, as one of names often is.
+    types = {names[place]: pa.binary() for place in (-1, *where.values())}
+    types |= {names[place]: pa.string() for own, place in where.items() if own not in table.others or literal_quotes}
     # The header is read as a row, since pyarrow cannot skip one that ends the file.
     options = {
         "read_options": pyarrow.csv.ReadOptions(

@@ -11,18 +11,20 @@ from catchfm.errors import UserError
 from catchfm.sources.account import Tally
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED
 from catchfm.sources.dataset import Dataset
+from catchfm.sources.notation import survey
 from catchfm.sources.rows import Rows
 from catchfm.sources.tables import queries
 from catchfm.sources.tables.block import BLOCK_ROWS
 from catchfm.sources.tables.recipe import Recipe
 from catchfm.sources.tables.statuses import qualified
+from catchfm.sources.values import RESULT_COLUMNS, ValueReader
 
 Connection = duckdb.DuckDBPyConnection
 
 
-def table_events(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
+def table_events(db: Connection, name: str, recipe: Recipe, with_values: bool, dataset: Dataset) -> Iterator[Rows]:
     table = recipe.tables[name]
-    yield from _records(db, name, recipe, dataset)
+    yield from _records(db, name, recipe, with_values, dataset)
     for role, number in (("birth", BORN), ("death", DIED)):
         if getattr(table, role):
             for batch in batches(db, queries.facts(name, role)):
@@ -40,18 +42,41 @@ def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
     yield from db.sql(query).to_arrow_reader(BLOCK_ROWS)
 
 
-def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
+def _value_readers(
+    db: Connection, name: str, recipe: Recipe, dataset: Dataset
+) -> dict[str, tuple[ValueReader, dict[str, str]]]:
+    """For each column of codes that has any results: their reader, and the columns that it takes."""
+    table = recipe.tables[name]
+    readers = {}
+    surveyed = {}
+    for column, codes, _ in queries.code_columns(table):
+        sources = queries.value_columns(table, column, codes)
+        notations = {}
+        for key in sources.keys() & RESULT_COLUMNS:
+            if sources[key] not in surveyed:
+                rows = queries.written(name, sources[key])
+                surveyed[sources[key]] = survey(db, rows, f"The {key} of table {name}", recipe.decimal)
+            if notation := surveyed[sources[key]]:
+                notations[key] = notation
+        if notations:
+            readers[column] = dataset.value_reader(f"{name} values", notations), sources
+    return readers
+
+
+def _records(db: Connection, name: str, recipe: Recipe, with_values: bool, dataset: Dataset) -> Iterator[Rows]:
     table = recipe.tables[name]
     columns = queries.code_columns(table)
     reasons = list(queries.reasons(table))
     rows = dataset.account[f"{name} rows"]
     values = Tally()
-    number = dataset.feeds.add_table(name) if columns else 0
+    number = dataset.feeds.add_table(name, table.is_feed) if columns else 0
     if len(columns) > 1:
         dataset.account[f"{name} codes"] = values
     wanted = ["_dropped"]
     if columns:
         wanted += ["_subject_id", "_time", "_status", *(column for column, *_ in columns)]
+    readers = _value_readers(db, name, recipe, dataset) if with_values else {}
+    wanted += sorted({source for _, sources in readers.values() for source in sources.values()})
     for batch in batches(db, f"SELECT {', '.join(wanted)} FROM {queries.name(name + ' rows')}"):
         dropped = batch["_dropped"].to_numpy()
         kept, *lost = np.bincount(dropped, minlength=len(reasons) + 1).tolist()
@@ -71,7 +96,12 @@ def _records(db: Connection, name: str, recipe: Recipe, dataset: Dataset) -> Ite
                 coded = batch.select(["_subject_id", "_time", "_status", column]).filter(wanted_here)
                 subject, time, status, code = coded.columns
                 code = qualified(code, status, recipe.statuses)
-                yield Rows.of(subject, time, dataset.codebook.encode(code, codes.modality), table=number)
+                results = None
+                if column in readers:
+                    reader, sources = readers[column]
+                    results = reader.read({key: batch[source].filter(wanted_here) for key, source in sources.items()})
+                numbers = dataset.codebook.encode(code, codes.modality)
+                yield Rows.of(subject, time, numbers, table=number, values=results)
 
 
 def _sexes(written: pa.Array, name: str, recipe: Recipe) -> pa.Array:

@@ -1,6 +1,7 @@
 """Chooses a file's reader, and reads the formats that keep their own types: Parquet and SAS."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -34,6 +35,22 @@ def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | 
             for column, name in given.items()
         }
         yield replace(block, columns=constants | block.columns, headers=given | block.headers)
+
+
+def column_names(file: File, table: TableSpec, encoding: str) -> list[str]:
+    """Empty if the file has no header. What is wrong with a file is said when it is read."""
+    if file.name.suffix in (".parquet", ".pq"):
+        with suppress(pa.ArrowException, OSError):
+            return pq.read_schema(file.path).names
+        return []
+    if file.name.suffix == ".sas7bdat":
+        import pyreadstat
+
+        with suppress(pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):
+            return _sas_names(file)
+        return []
+    header = find_header(file, table, encoding)
+    return header.names if header else []
 
 
 def _read_format(file: File, table: TableSpec, encoding: str, layouts: Layouts | None) -> Iterator[RowBlock]:
@@ -75,7 +92,7 @@ def _read_sas(file: File, table: TableSpec) -> Iterator[RowBlock]:
     import pyreadstat
 
     try:
-        names = pyreadstat.read_sas7bdat(file.path, metadataonly=True, output_format="dict")[1].column_names
+        names = _sas_names(file)
         headers = {column: names[place] for column, place in checked_places(names, table, file).items()}
         wanted = list(set(headers.values()))
         for offset in count(0, BLOCK_ROWS):
@@ -89,3 +106,9 @@ def _read_sas(file: File, table: TableSpec) -> Iterator[RowBlock]:
                 return
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):
         raise UserError(f"{file} is cut short, damaged or not SAS7BDAT: copy it again, or export it as CSV.") from None
+
+
+def _sas_names(file: File) -> list[str]:
+    import pyreadstat
+
+    return pyreadstat.read_sas7bdat(file.path, metadataonly=True, output_format="dict")[1].column_names

@@ -31,7 +31,8 @@ def find_header(file: File, table: TableSpec, encoding: str) -> Header | None:
     for number, line in enumerate(opening_lines(file, encoding)[:_TITLE_LINES], 1):
         for separator in _SEPARATORS:
             names = _fields(line, separator, table)
-            if len(names) > 1 and (named := len(places(names, table))) > most:
+            is_split = len(names) > 1 or len(table.required_columns) == 1
+            if is_split and (named := len(places(names, table))) > most:
                 best, most = Header(number, separator, names), named
         if best and table.required_columns and places(best.names, table).keys() >= set(table.required_columns):
             break

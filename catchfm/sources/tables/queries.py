@@ -30,6 +30,19 @@ def code_columns(table: TableSpec) -> list[tuple[str, Codes, str | None]]:
     return [(f"_code_{number}", codes, column) for number, (codes, column) in enumerate(sources)]
 
 
+def value_columns(table: TableSpec, code_column: str, codes: Codes) -> dict[str, str]:
+    """The column of `rows_view` for each of VALUE_COLUMNS that goes with this code."""
+    return {key: f"_{key}" for key in table.values} | {key: f"{code_column}_{key}" for key in codes.values}
+
+
+def written(table_name: str, column: str) -> str:
+    """A column of results, as `survey` takes it."""
+    return f"""
+        SELECT _subject_id AS subject_id, {name(column)}::VARCHAR AS written FROM {name(table_name + " rows")}
+        WHERE _dropped = 0
+    """
+
+
 def reasons(table: TableSpec) -> dict[str, str]:
     """Why a row is dropped, and the condition. The first that holds is the one counted."""
     found = {}
@@ -66,11 +79,17 @@ def rows_view(table_name: str, recipe: Recipe) -> str:
         "_time": time,
         "_key": _key(table.key, table),
         **{f"_{role}": sql(_column_or_sql(getattr(table, role), table), kind) for role, kind in _ROLES.items()},
+        **{f"_{key}": sql(_column_or_sql(text, table), "VARCHAR") for key, text in table.values.items()},
         **{f"_drop_{number}": sql(condition, "BOOLEAN") for number, condition in enumerate(table.drop.values())},
     }
     for column, codes, source in code_columns(table):
         prefix = f"{literal(codes.system + '/')} || " if codes.system else ""
         made[column] = prefix + sql(codes.code, "VARCHAR", source)
+        own = {key: sql(_column_or_sql(text, table), "VARCHAR", source) for key, text in codes.values.items()}
+        made |= {f"{column}_{key}": text for key, text in own.items()}
+        # With a column for each test, an empty cell is a test that was not done.
+        if re.fullmatch(r"'[^']*'", codes.code.strip()) and (results := [own[key] for key in own if key != "unit"]):
+            made[column] = f"CASE WHEN coalesce({', '.join(results)}) IS NOT NULL THEN {made[column]} END"
     joins = [("_parent", table.parent, table.key)] if table.parent else []
     joins += [(alias, lookup.table, lookup.by) for alias, lookup in table.lookups.items()]
     joined = (
@@ -120,6 +139,25 @@ def periods(table_name: str) -> str:
         SELECT _subject_id, starts, listed, coalesce(ends < starts, false) AS backwards,
             coalesce(ends, lead(starts) OVER (PARTITION BY _subject_id ORDER BY starts) - INTERVAL 1 DAY) AS ends
         FROM spells
+    """
+
+
+def attribute(table_name: str, column: str) -> str:
+    return f"""
+        SELECT DISTINCT _subject_id, coalesce(_time, _covered_from) AS since, {name(column)}::VARCHAR AS written
+        FROM {name(table_name + " rows")}
+        WHERE _dropped = 0 AND {name(column)} IS NOT NULL
+    """
+
+
+def latest_rows(table_name: str, columns: dict[str, str]) -> str:
+    """Each person's row with the last period. `columns` are the names to give, with the table's own."""
+    chosen = "".join(f", {name(own)}::VARCHAR AS {name(given)}" for given, own in columns.items())
+    ties = "".join(f", {name(own)}" for own in columns.values())
+    return f"""
+        SELECT _subject_id AS subject_id {chosen} FROM {name(table_name + " rows")} AS own
+        WHERE _dropped = 0
+        QUALIFY row_number() OVER (PARTITION BY _subject_id ORDER BY _covered_from DESC NULLS LAST {ties}) = 1
     """
 
 

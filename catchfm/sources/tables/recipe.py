@@ -9,15 +9,30 @@ from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from catchfm.base import recipes
 from catchfm.errors import UserError, require_one_of, unknown
-from catchfm.sources.config import DataConfig
-from catchfm.sources.events import MODALITIES
+from catchfm.sources.config import DECIMAL_MARKS, DataConfig
+from catchfm.sources.events import MODALITIES, VALUE_COLUMNS
 from catchfm.sources.tables.statuses import MEANINGS
+
+PEOPLE = "data.people"  # the name of that file's table
 
 _MOST_COLUMNS = 10_000
 
 
 @dataclass
-class Codes:
+class WithValues:
+    """SQL for each of VALUE_COLUMNS. A table's holds for those of its entries under `codes` that have none."""
+
+    numeric_value: str | None = None
+    unit: str | None = None
+    text_value: str | None = None
+
+    @property
+    def values(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in VALUE_COLUMNS if getattr(self, name)}
+
+
+@dataclass
+class Codes(WithValues):
     columns: list[str] = field(default_factory=list)
     system: str | None = None
     code: str = "$value"  # SQL, for codes that have no single system
@@ -32,9 +47,11 @@ class Lookup:
 
 
 @dataclass
-class TableSpec:
+class TableSpec(WithValues):
     files: str = ""  # a regular expression, searched for in the path below data.path
     required: bool = False
+    for_values: bool = False  # the table is left unread under data.values=false
+    is_feed: bool = True  # false if its rows may thin or stop while the extract is whole
     unquoted_tabs: bool = False  # when the file is tab-separated, a quote is an ordinary character
 
     # The columns to read, besides those under `codes`. A{1..3} stands for A1, A2 and A3.
@@ -51,6 +68,7 @@ class TableSpec:
     shapes: dict[str, str] = field(default_factory=dict)  # names in those orders: the values that suit them
     renamed: dict[str, str | None] = field(default_factory=dict)  # filled from the recipe's `columns`
     ignored: list[str] = field(default_factory=list)  # filled from its `ignore_columns`
+    others: dict[str, str] = field(default_factory=dict)  # filled from a person table's headers: ours, and the file's
     from_name: dict[str, str] = field(default_factory=dict)  # a regular expression's group in the file's name
 
     # From here on the values are SQL on those columns, of which the simplest is a column's name.
@@ -105,6 +123,10 @@ class TableSpec:
     def has_patients(self) -> bool:
         return bool(self.subject_id or self.parent)
 
+    @property
+    def is_undated(self) -> bool:
+        return not self.parent and bool(re.match(r"(?i)\W*(cast\W+)?null\b", self.time or "null"))
+
 
 @dataclass
 class Recipe:
@@ -112,16 +134,18 @@ class Recipe:
     simulated: bool = False
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
-    distinct: bool = True  # keep a code once for each patient and time
+    distinct: bool = True  # keep a code once for each patient, time and value
     inferred_cover: bool | None = None
     columns: dict[str, Any] = field(default_factory=dict)
     ignore_columns: list[str] = field(default_factory=list)
     statuses: dict[str, str] = field(default_factory=dict)
     date_format: str | None = None
+    decimal: str | None = None
     encoding: str = "utf-8"
     system: str | None = None
     sexes: dict[str, str] = field(default_factory=dict)
     tables: dict[str, TableSpec] = field(default_factory=dict)
+    people: TableSpec | None = None  # how data.people is read; by default as for `table`
     define: dict[str, str] = field(default_factory=dict)  # SQL that the tables use as $name
     dictionary: list[str] = field(default_factory=list)  # queries for code, and description or parent_codes
     layouts: dict[str, Any] = field(default_factory=dict)
@@ -129,14 +153,19 @@ class Recipe:
 
 def load_recipe(data: DataConfig) -> Recipe:
     """The source's recipe, under the settings of the config."""
-    own = "columns", "ignore_columns", "date_format", "encoding", "system", "sexes", "statuses"
+    own = "columns", "ignore_columns", "date_format", "decimal", "encoding", "system", "sexes", "statuses"
     settings = {name: getattr(data, name) for name in own if getattr(data, name)}
     switches = {name: getattr(data, name) for name in ("distinct", "inferred_cover") if getattr(data, name) is not None}
     recipe = _typed(data.source, settings | switches)
+    if recipe.decimal is not None:
+        require_one_of(recipe, decimal=DECIMAL_MARKS)
+    if data.people:
+        recipe.tables[PEOPLE] = cast(TableSpec, recipe.people or _typed("table", {}).people)
     for name, table in recipe.tables.items():
         lists = table.text, table.dates, table.partial_dates, table.optional, table.ids
         for names in (*lists, *(codes.columns for codes in table.codes)):
             names[:] = _expanded(names)
+        _list_value_columns(table)
         table.ignored = _expanded(recipe.ignore_columns)
         _check(data.source, name, table, recipe)
     if not any(table.codes for table in recipe.tables.values()):
@@ -154,6 +183,14 @@ def load_recipe(data: DataConfig) -> Recipe:
             if known[name.lower()] in table.columns:
                 _rename(table, known[name.lower()], written)
     return recipe
+
+
+def _list_value_columns(table: TableSpec) -> None:
+    """A value that is simply a column need not be listed under `text` as well."""
+    for sql in (sql for holder in (table, *table.codes) for sql in holder.values.values()):
+        listed = {name.lower() for name in (*table.columns, *table.from_name, "null")}
+        if re.fullmatch(r"[^\W\d]\w*", sql) and sql.lower() not in listed:
+            table.text.append(sql)
 
 
 def _rename(table: TableSpec, column: str, written: Any) -> None:
@@ -189,7 +226,8 @@ def _typed(source: str, settings: dict[str, Any]) -> Recipe:
     try:
         recipe = cast(Recipe, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(Recipe), *layers)))
     except ConfigKeyError as error:
-        raise unknown(f"key in {source}:", str(error.key), getattr(error.object_type, "__annotations__", ())) from None
+        keys = getattr(error.object_type, "__dataclass_fields__", ())
+        raise unknown(f"key in {source}:", str(error.key), keys) from None
     except (OmegaConfBaseException, TypeError) as error:
         raise UserError(f"The recipe {source} is not valid: {' '.join(str(error).split())}") from None
     recipe.layouts = layouts
@@ -219,7 +257,7 @@ def _check(source: str, name: str, table: TableSpec, recipe: Recipe) -> None:
             raise UserError(f"{where} has a pattern that is not a regular expression ({error}).") from None
     if not table.columns:
         raise UserError(f"{where} reads no column: list them under text, dates and codes.")
-    if table.codes and not (table.parent or (table.subject_id and table.time)):
+    if table.codes and not (table.parent or (table.subject_id and (table.time or table.static_facts))):
         raise UserError(f"{where} has codes, so it needs subject_id and time, or a parent.")
     if not table.has_patients and (table.birth or table.death or table.sex or table.covered_from or table.split):
         raise UserError(f"{where} says something of patients, so it needs subject_id.")

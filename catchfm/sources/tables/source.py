@@ -20,22 +20,25 @@ from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
 from catchfm.sources.rows import Rows, by_patient
 from catchfm.sources.splits import checked_splits
-from catchfm.sources.tables import queries
+from catchfm.sources.tables import people, queries
 from catchfm.sources.tables.extract import Connection, batches, table_events
 from catchfm.sources.tables.files import File, find_files
-from catchfm.sources.tables.recipe import Recipe, load_recipe
+from catchfm.sources.tables.recipe import PEOPLE, Recipe, load_recipe
 from catchfm.sources.tables.staging import stage, staged_schema
 
 _READER_GB = 0.4
 
 
-def read_tables(data: DataConfig, root: Path, paths: list[Path], dataset: Dataset) -> None:
+def read_tables(data: DataConfig, root: Path, paths: list[Path], people_paths: list[Path], dataset: Dataset) -> None:
     recipe = load_recipe(data)
     dataset.simulated = recipe.simulated
     dataset.shifted_dates = recipe.shifted_dates
     dataset.outcomes_from = recipe.outcomes_from
     dataset.distinct = recipe.distinct
-    files = _files(root, paths, recipe, dataset)
+    files = _files(root, paths, recipe, data.values, dataset)
+    if data.people:
+        files[PEOPLE] = _people_files(Path(data.people).expanduser(), people_paths, recipe)
+    person_columns = people.person_columns(recipe, files, dataset)
     with TemporaryDirectory(dir=dataset.folder, prefix=".staged-") as temporary:
         scratch = Path(temporary)
         # The views come first, so that a mistake in a recipe shows before hours of reading.
@@ -45,21 +48,24 @@ def read_tables(data: DataConfig, root: Path, paths: list[Path], dataset: Datase
             _stage(files, folders, recipe, data, dataset)
             present = [name for name in files if files[name] and recipe.tables[name].has_patients]
             _identify(db, present, recipe, dataset)
-            dataset.write_events(by_patient(_events(db, present, recipe, dataset), scratch, dataset.codebook.codes))
+            people.write_people(db, person_columns.reported, dataset)
+            rows = _events(db, present, recipe, person_columns.attributes, data.values, dataset)
+            dataset.write_events(by_patient(rows, scratch, dataset.codebook.codes))
             db.register("used", pa.table({"code": list({*dataset.codebook.written, *dataset.codebook.codes})}))
             for query in recipe.dictionary:
                 for batch in batches(db, f"SELECT * FROM ({query}) WHERE code IN (SELECT code FROM used) ORDER BY ALL"):
                     dataset.codebook.annotate(batch.to_pylist())
 
 
-def _files(root: Path, paths: list[Path], recipe: Recipe, dataset: Dataset) -> dict[str, list[File]]:
-    files, unused = find_files(root, paths, recipe.tables)
-    for name, table in recipe.tables.items():
-        children = [child for child, other in recipe.tables.items() if other.parent == name and files[child]]
+def _files(root: Path, paths: list[Path], recipe: Recipe, with_values: bool, dataset: Dataset) -> dict[str, list[File]]:
+    tables = {name: table for name, table in recipe.tables.items() if name != PEOPLE}
+    files, unused = find_files(root, paths, tables)
+    for name, table in tables.items():
+        children = [child for child, other in tables.items() if other.parent == name and files[child]]
         if not files[name] and (table.required or children):
             needed_by = f", which {children[0]} needs" if children else ""
             raise UserError(f"{root} has no file of the table {name}{needed_by}: add it, or check data.source.")
-    coded = [name for name, table in recipe.tables.items() if table.codes]
+    coded = [name for name, table in tables.items() if table.codes]
     if not any(files[name] for name in coded):
         raise UserError(f"{root} has no file of the tables {', '.join(coded)}: check data.path and data.source.")
     if absent := [name for name in files if not files[name]]:
@@ -67,6 +73,14 @@ def _files(root: Path, paths: list[Path], recipe: Recipe, dataset: Dataset) -> d
     if unused:
         more = f" and {len(unused) - 3:,} more" if len(unused) > 3 else ""
         dataset.notes.append(f"Not read, as the recipe has no table of that name: {', '.join(unused[:3])}{more}.")
+    return {name: [] if tables[name].for_values and not with_values else found for name, found in files.items()}
+
+
+def _people_files(root: Path, paths: list[Path], recipe: Recipe) -> list[File]:
+    files = find_files(root, paths, {PEOPLE: recipe.tables[PEOPLE]})[0][PEOPLE]
+    if not files:
+        raise UserError(f"data.people {root} holds no CSV or Parquet file.")
+    people.share_columns(recipe, files[0])
     return files
 
 
@@ -113,7 +127,10 @@ def _stage(
 
 
 def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Dataset) -> None:
-    query = queries.source_ids([name for name in present if recipe.tables[name].subject_id])
+    with_ids = [name for name in present if recipe.tables[name].subject_id]
+    if PEOPLE in with_ids:
+        people.check_people_match(db, [name for name in with_ids if name != PEOPLE], dataset)
+    query = queries.source_ids(with_ids)
     ids = dataset.source_ids = db.sql(query).to_arrow_table()
     if len(ids["subject_id"].unique()) < len(ids):
         raise UserError("Two patient IDs map to the same integer: replace the IDs with integers of your own.")
@@ -123,9 +140,17 @@ def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Datas
         dataset.splits = checked_splits(splits, f"Table {names[0]}") if len(splits) else None
 
 
-def _events(db: Connection, present: list[str], recipe: Recipe, dataset: Dataset) -> Iterator[Rows]:
+def _events(
+    db: Connection,
+    present: list[str],
+    recipe: Recipe,
+    attributes: dict[str, dict[str, str]],
+    with_values: bool,
+    dataset: Dataset,
+) -> Iterator[Rows]:
     for name in present:
-        yield from table_events(db, name, recipe, dataset)
+        yield from table_events(db, name, recipe, with_values, dataset)
+        yield from people.attribute_events(db, name, attributes.get(name, {}), recipe, dataset)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ _DIAGNOSIS = r"(?i)(^|[^a-z\d])([a-z]\d\d|\d{3})"
 
 def staged_schema(table: TableSpec) -> pa.Schema:
     dated = {*table.dates, *table.partial_dates}
-    names = [*table.columns, *table.from_name]
+    names = [*table.columns, *table.from_name, *table.others]
     return pa.schema([(name, pa.timestamp("us") if name in dated else pa.string()) for name in names])
 
 
@@ -101,6 +101,9 @@ def _tidied(block: RowBlock, table: TableSpec, file: File) -> dict[str, pa.Array
     ids = table.id_columns
     columns = {}
     for column, values in block.columns.items():
+        if column in table.others:
+            columns[column] = _any_as_text(values)
+            continue
         kind = values.type
         where = f"Column {block.headers.get(column, column)} of {file}"
         is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
@@ -121,7 +124,15 @@ def _tidied(block: RowBlock, table: TableSpec, file: File) -> dict[str, pa.Array
                 f"data.columns.{table.code_columns[0]}=[dx1,dx2], or name it in data.ignore_columns."
             )
         columns[column] = tidy
-    return {column: values for column, values in columns.items() if column in table.columns}
+    return {column: values for column, values in columns.items() if not column.startswith(UNLISTED)}
+
+
+def _any_as_text(values: pa.Array) -> pa.Array:
+    """A column that the recipe does not list is no reason to refuse its file, though it holds lists or stray bytes."""
+    with suppress(pa.ArrowException):
+        return as_text(values)
+    cells = [cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell for cell in values.to_pylist()]
+    return as_text(pa.array([None if cell is None else str(cell) for cell in cells], pa.string()))
 
 
 def _check_status(block: RowBlock, columns: dict[str, pa.Array], table: TableSpec, recipe: Recipe, file: File) -> None:
