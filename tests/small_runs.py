@@ -5,6 +5,7 @@ from functools import cache
 import pyarrow.parquet as pq
 
 import catchfm
+from catchfm.evaluation.scores import read_scores
 
 SIMULATOR = {"years": 6, "visit_rate": 0.3, "background_codes": 200, "incidence_scale": 4}
 
@@ -29,4 +30,4 @@ def patients(run, split):
 
 
 def predicted(run):
-    return set(read(run / "predictions.parquet")["subject_id"].to_pylist())
+    return set(read_scores(run, "held_out")["subject_id"].to_pylist())
