@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.data.quantiles import LEAST_FOR_CATEGORY, LEAST_FOR_SCALE, knots
-from catchfm.data.shards import ATTRIBUTE
 from catchfm.data.values import BANDS, Category, KnownValues, Scale, band_of
 from catchfm.sources.codes import describe
+from catchfm.sources.events import ATTRIBUTE
 
 RESULT_MODALITY = "result"
 

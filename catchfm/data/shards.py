@@ -28,11 +28,10 @@ from catchfm.data.archive import Archive, ArchiveWriter
 from catchfm.data.ragged import batches_of
 from catchfm.data.value_kinds import ValueKinds
 from catchfm.errors import UserError
-from catchfm.sources.events import BIRTH, FEMALE, MALE, MODALITIES, Events
+from catchfm.sources.events import ATTRIBUTE, BIRTH, FEMALE, MALE, MODALITIES, Events
 
 NO_DAY = np.iinfo(np.int32).min
 DAY, CODE, KIND, VALUE = range(4)  # a record's columns
-ATTRIBUTE = "ATTRIBUTE/"
 ATTRIBUTE_MODALITY = "attribute"
 # Run folders keep a checksum of these rows' bytes, taken while place, member and first are still 0.
 _INDEX = np.dtype(

@@ -30,7 +30,7 @@ class Wording:
                 continue
             scale = known.scales[known.scale_of(tokens[event])]
             name = name_of(self._vocabulary.codes[scale.code], self._texts[scale.code])
-            number = np.format_float_positional(histories.raw_values[event], trim="-")
+            number = np.format_float_positional(histories.raw_values[event], precision=6, fractional=False, trim="-")
             words.append(f"{name} {number} {scale.unit}".rstrip() + _direction(trends.get(event, 0)))
         return words
 

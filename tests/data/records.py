@@ -14,16 +14,45 @@ from catchfm.data.shards import load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
+from catchfm.sources.events import ATTRIBUTE
+
+_MEDS = pa.schema(
+    {
+        "subject_id": pa.int64(),
+        "time": pa.timestamp("us"),
+        "code": pa.string(),
+        "numeric_value": pa.float32(),
+        "unit": pa.string(),
+        "text_value": pa.string(),
+    }
+)
 
 
 def shards_of(tmp_path, people):
     """`people` gives each subject_id its events, as "date code"."""
-    folder = Path(mkdtemp(dir=tmp_path))
     events = [(subject, *event.split()) for subject, own in people.items() for event in own]
-    rows = [{"subject_id": subject, "time": datetime.fromisoformat(day), "code": code} for subject, day, code in events]
-    (folder / "meds" / "data").mkdir(parents=True)
-    pq.write_table(pa.Table.from_pylist(rows), folder / "meds" / "data" / "0.parquet")
-    data = DataConfig(source="meds", path=str(folder / "meds"), cache=str(folder / "cache"))
+    return valued_shards(tmp_path, events)
+
+
+def write_meds(folder, events):
+    """An event is subject_id, time or None, and code, and may go on with a text, or with a number and its unit.
+
+    It returns the names of the attributes.
+    """
+    rows = []
+    for subject, time, code, *value in events:
+        names = ["text_value"] if value and isinstance(value[0], str) else ["numeric_value", "unit"]
+        row = {"subject_id": subject, "time": time and datetime.fromisoformat(time), "code": code}
+        rows.append(row | dict(zip(names, value, strict=False)))
+    (folder / "data").mkdir(parents=True)
+    pq.write_table(pa.Table.from_pylist(rows, _MEDS), folder / "data" / "0.parquet")
+    return sorted({code.removeprefix(ATTRIBUTE) for _, _, code, *_ in events if code.startswith(ATTRIBUTE)})
+
+
+def valued_shards(tmp_path, events):
+    folder = Path(mkdtemp(dir=tmp_path))
+    attributes = write_meds(folder / "meds", events)
+    data = DataConfig(source="meds", path=str(folder / "meds"), cache=str(folder / "cache"), attributes=attributes)
     return load_shards(load_events(data), folder / "cache")
 
 

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import expit
 
 from catchfm.config import load_config
 from catchfm.errors import UserError
@@ -55,3 +58,19 @@ def test_an_estimator_file_with_another_type_is_refused(tmp_path):
     dump({"estimator": np.testing.assert_equal}, tmp_path / "estimator.skops")
     with pytest.raises(UserError, match="not trusted"):
         plugin_class("scikit_learn")(None, None).load(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["lightgbm", "xgboost", "logistic_regression", "random_forest", "demographics"])
+def test_weights_move_the_fitted_risk(name, planted, tmp_path):
+    """Each control stands for four, so the odds fall to a quarter."""
+    only_age = [] if name == "demographics" else ["model.demographics_only=true"]
+    trial = Trial.run(name, [*planted, *only_age], tmp_path)
+    samples = trial.held_out
+    histories = samples.cut(np.arange(len(samples)))
+    risks = []
+    for control_weight in (1, 4):
+        weighted = replace(samples, weights=np.where(samples.labels, 1, control_weight).astype(np.float32))
+        trial.model.fit(weighted, weighted, seed=0)
+        risks.append(np.average(expit(trial.model.score(histories)), weights=weighted.weights))
+    share = samples.labels.mean()
+    assert risks == pytest.approx([share, share / (4 - 3 * share)], abs=0.03)
