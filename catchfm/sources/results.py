@@ -34,7 +34,7 @@ _NUMBER = re.compile(
     (?P<sign> [-+] )?
     (?P<digits> \d{1,3} (?:[\ ']\d{3})+ (?!\d) (?:[.,]\d+)? | [.,]?\d[\d.,]* )
     (?: (?: [eE] | \ ?[x*]\ ?10\^ (?=[-+]?\d+$) ) (?P<exponent> [-+]?\d+ ) )?
-    \ * (?P<unit> (?![-+=]) .*? )
+    (?P<unit> .*? )
     (?: \ * \* | \ + \(? (?: HH? | LL? | (?i:high|low) ) \)? )?  # a laboratory's flag
     """,
     re.VERBOSE | re.ASCII,

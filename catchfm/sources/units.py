@@ -60,7 +60,7 @@ def spell_unit(written: str) -> str:
 def is_unit(written: str) -> bool:
     """Whether the text after a number is its unit, unlike that in `2b`, `120/80` or `3 tubes clotted`."""
     spelt = spell_unit(written)
-    is_ratio = re.fullmatch(r"([^\W\d]+|10\^\d+)?/[\d.]*[^\W\d][\w./{}]*", spelt) and written.count(" ") <= 2
+    is_ratio = re.fullmatch(r"([^\W\d]+|10\^\d+)?/[\d.]*[^\W\d][\w./{}]*", spelt) and len(written.split()) <= 3
     return bool(is_ratio) or spelt in _OTHERS or (spelt in _SYNONYMS and spelt != "d")
 
 

@@ -29,13 +29,21 @@ def table_of(events):
     return pa.concat_tables(pq.ParquetFile(file).read() for file in events.files)
 
 
-def listed(events):
-    """For each source ID, its events in the order of the files, as "date code"."""
+def valued(events):
+    return listed(events, with_values=True)
+
+
+def listed(events, with_values=False):
+    """For each source ID, its events in the order of the files, as "date code" or as "date code number unit text"."""
     ids = pq.ParquetFile(events.subject_ids_file).read().to_pydict()
     source_id, found = dict(zip(ids["subject_id"], ids["source_id"], strict=True)), {}
     for row in table_of(events).to_pylist():
         time = str(row["time"] or "").removesuffix(" 00:00:00")
-        found.setdefault(source_id[row["subject_id"]], []).append(f"{time} {row['code']}".strip())
+        parts = [time, row["code"]]
+        if with_values:
+            number = row.get("numeric_value")
+            parts += [None if number is None else f"{number:g}", row.get("unit"), row.get("text_value")]
+        found.setdefault(source_id[row["subject_id"]], []).append(" ".join(filter(None, parts)))
     return found
 
 

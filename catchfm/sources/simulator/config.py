@@ -41,4 +41,6 @@ class SimulatorConfig:
     signal_strength: float = 1.0  # scales what a prodrome and a risk factor add; 0 leaves age and sex
     null_outcomes: bool = False  # outcomes depend on nothing, and only the work-up foretells them
     world: int = 0  # any other number redraws effect sizes, lead times and code frequencies
+    labs: bool = False  # results at some visits, which drift during an episode
+    smoking: bool = False  # an attribute that raises the risk of lung cancer
     mess: MessConfig = field(default_factory=MessConfig)

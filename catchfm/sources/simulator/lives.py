@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from catchfm.sources.simulator.world import LONGEST_EPISODE, World
+from catchfm.sources.simulator.world import LONGEST_EPISODE, SMOKING_SHARES, World
 
 # Cumulative shares of people by age at the end of the data, from CATCH-FM's Table 9.
 _AGE_QUANTILES = ([0, 0.114, 0.377, 0.623, 0.878, 0.97, 1], [0.5, 18, 35, 50, 70, 84, 95])
 _LATE_ENTRY = 0.1
+_ADULT_MONTHS = 18 * 12
 
 EPISODE = np.dtype(
     [("person", "i4"), ("outcome", "i1"), ("start", "f8"), ("prodrome", "i1"), ("months", "i1"), ("odds", "f4")]
@@ -26,6 +27,7 @@ class Lives:
     died: np.ndarray
     onsets: np.ndarray
     episodes: np.ndarray
+    smoking: np.ndarray | None  # places in SMOKING_SHARES
 
 
 def draw_lives(world: World, size: int, rng: np.random.Generator) -> Lives:
@@ -34,7 +36,8 @@ def draw_lives(world: World, size: int, rng: np.random.Generator) -> Lives:
     joined = np.where(rng.random(size) < _LATE_ENTRY, rng.uniform(0, world.months - 6, size), 0)
     entry = np.maximum(joined, birth)
     onsets = _chronic_onsets(world, birth, male, rng)
-    episodes, is_case = _episodes(world, birth, male, onsets, rng)
+    smoking = _smoking(world, birth, rng) if world.config.smoking else None
+    episodes, is_case = _episodes(world, birth, male, onsets, smoking, rng)
 
     # People enter without the outcomes, so a first code is always a new diagnosis.
     end = episodes["start"] + episodes["months"]
@@ -48,7 +51,12 @@ def draw_lives(world: World, size: int, rng: np.random.Generator) -> Lives:
     killed = (np.maximum(onsets[:, fatal], entry[:, None]) + waits).min(axis=1, initial=np.inf)
     death = np.minimum(killed, entry + world.months_left(entry - birth, rng))
     left = np.minimum(entry + rng.exponential(1 / world.loss_of_cover, size), world.months)
-    return Lives(birth, male, entry, np.minimum(death, left), death < left, onsets, episodes[current])
+    return Lives(birth, male, entry, np.minimum(death, left), death < left, onsets, episodes[current], smoking)
+
+
+def _smoking(world: World, birth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    habit = rng.choice(len(SMOKING_SHARES), len(birth), p=list(SMOKING_SHARES.values()))
+    return np.where(world.months - birth >= _ADULT_MONTHS, habit, 0).astype(np.int8)
 
 
 def _chronic_onsets(world: World, birth: np.ndarray, male: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -67,14 +75,19 @@ def _chronic_onsets(world: World, birth: np.ndarray, male: np.ndarray, rng: np.r
 
 
 def _episodes(
-    world: World, birth: np.ndarray, male: np.ndarray, onsets: np.ndarray, rng: np.random.Generator
+    world: World,
+    birth: np.ndarray,
+    male: np.ndarray,
+    onsets: np.ndarray,
+    smoking: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Poisson processes, begun early enough for the first year to be like the others."""
     januaries = np.arange(-LONGEST_EPISODE, world.months, 12)
     parts = []
     is_case = []
     for number, outcome in enumerate(world.outcomes):
-        yearly = [outcome.monthly_rates(birth, male, onsets, january) for january in januaries.tolist()]
+        yearly = [outcome.monthly_rates(birth, male, onsets, smoking, january) for january in januaries.tolist()]
         cases, false_alarms = np.stack(yearly, axis=-1)
         for rate, lengths in ((cases, outcome.case), (false_alarms, outcome.false_alarm)):
             cell = np.repeat(np.arange(rate.size), rng.poisson(12 * rate).ravel())

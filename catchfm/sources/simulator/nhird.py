@@ -46,6 +46,8 @@ def write_nhird(data: DataConfig, out: Path) -> None:
         raise UserError(f"{out} is in the way: remove it, or name another folder for the NHIRD files.")
     if data.simulator.mess != MessConfig():
         raise UserError("NHIRD files are written from clean events only: leave out data.simulator.mess.")
+    if data.simulator.labs or data.simulator.smoking:
+        raise UserError("NHIRD files hold no results: leave out data.simulator.labs and data.simulator.smoking.")
     layouts = recipes.read("source", "nhird")["layouts"]
     calendar = _Calendar()
     with storage.atomic(out.resolve(), folder=True) as folder, progress("Writing NHIRD", data.patients) as advance:

@@ -12,6 +12,7 @@ from catchfm.sources import events
 from catchfm.sources.config import DataConfig
 from catchfm.sources.simulator.claims import STATUS_CODES, Claims
 from catchfm.sources.simulator.codes import descriptions
+from catchfm.sources.simulator.labs import add_labs_and_smoking
 from catchfm.sources.simulator.lives import Lives, draw_lives
 from catchfm.sources.simulator.mess import add_mess
 from catchfm.sources.simulator.truth import truth_table
@@ -46,7 +47,10 @@ def simulate(data: DataConfig) -> Iterator[Chunk]:
         lives = draw_lives(world, len(subject_ids), rng)
         clean = _events(world, claims, lives, subject_ids, rng)
         messy = add_mess(clean, data.simulator.mess, [data.seed, data.simulator.world, first, 3], period)
-        yield Chunk(messy, truth_table(world, lives, subject_ids))
+        labs_rng = np.random.default_rng([data.seed, data.simulator.world, first, 4])
+        yield Chunk(
+            add_labs_and_smoking(messy, world, lives, subject_ids, labs_rng), truth_table(world, lives, subject_ids)
+        )
 
 
 def _events(world: World, claims: Claims, lives: Lives, subject_ids: np.ndarray, rng: np.random.Generator) -> pa.Table:

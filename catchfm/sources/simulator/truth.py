@@ -15,17 +15,19 @@ from catchfm.sources.simulator.world import LONGEST_EPISODE, LONGEST_PRODROME, O
 
 _NEVER = np.iinfo(np.int16).max
 _BATCH_PATIENTS = 4096
+_NOT_LAWS = ("mess", "labs", "smoking")  # the true risk needs none of these settings
 
 
 def truth_table(world: World, lives: Lives, subject_ids: np.ndarray) -> pa.Table:
     """A row per patient, in whole months: birth, each condition's onset, and the episodes that span a new year."""
-    settings = {key: value for key, value in asdict(world.config).items() if key != "mess"}
+    settings = {key: value for key, value in asdict(world.config).items() if key not in _NOT_LAWS}
     episodes = lives.episodes[np.argsort(lives.episodes["person"], kind="stable")]
     episodes["start"] = np.floor(episodes["start"])
     episodes = episodes[episodes["start"] % 12 + episodes["months"] >= 12]
     fields = [name for name in episodes.dtype.names or () if name != "person"]
     offsets = np.searchsorted(episodes["person"], np.arange(len(subject_ids) + 1))
     onsets = np.floor(np.where(lives.onsets < world.months, lives.onsets, _NEVER)).astype(np.int16)
+    smoking = {} if lives.smoking is None else {"smoking": lives.smoking}
     return pa.table(
         {
             "subject_id": subject_ids,
@@ -36,6 +38,7 @@ def truth_table(world: World, lives: Lives, subject_ids: np.ndarray) -> pa.Table
             "episodes": pa.ListArray.from_arrays(
                 offsets, pa.StructArray.from_arrays([episodes[name] for name in fields], fields)
             ),
+            **smoking,
         }
     )
 
@@ -73,19 +76,22 @@ def true_risk(events: Events, task: str, rows: pa.Table, gap_months: int, horizo
 def _recorded_diagnoses(
     world: World, target: Outcome, people: pa.RecordBatch, now: np.ndarray, months: int
 ) -> np.ndarray:
-    """The chance, for each coming month, of being diagnosed in it while alive and covered."""
+    """The chance, for each coming month, of being diagnosed in it while alive, for someone who stays covered."""
     birth = people["birth"].to_numpy()
     male = people["male"].to_numpy(zero_copy_only=False)
     onsets = people["onsets"].flatten().to_numpy().reshape(len(now), -1)
+    smoking = people["smoking"].to_numpy() if "smoking" in people.schema.names else None
     known = onsets < now[:, None]
     onsets = np.where(known, onsets, _NEVER)
     ahead = np.arange(months)
     delay = ahead - ahead[:, None]
 
-    hazard = world.loss_of_cover + known @ world.excess_mortality
+    hazard = known @ world.excess_mortality
     chance = world.survival((now - birth)[:, None], ahead + 0.5) * np.exp(-hazard[:, None] * (ahead + 0.5))
     for number, outcome in enumerate(world.outcomes):
-        yearly = [outcome.monthly_rates(birth, male, onsets, now + january)[0] for january in range(0, months, 12)]
+        yearly = [
+            outcome.monthly_rates(birth, male, onsets, smoking, now + january)[0] for january in range(0, months, 12)
+        ]
         ended = np.cumsum(outcome.case.sum(axis=0))[np.clip(delay, 0, LONGEST_EPISODE)]
         free = np.exp(-np.stack(yearly, axis=1)[:, ahead // 12] @ ended)
         np.multiply.at(free, *_survive_open_episodes(outcome, number, people["episodes"], now, months))

@@ -16,7 +16,9 @@ LAST_YEAR = 2013
 LONGEST_PRODROME = 33
 LONGEST_WORK_UP = 3
 LONGEST_EPISODE = LONGEST_PRODROME + LONGEST_WORK_UP
+SMOKING_SHARES = {"never": 0.55, "former": 0.25, "current": 0.2}  # of adults
 
+_SMOKING_RATIOS = {"lung": (0.35, 1.2, 2.8)}  # to the rate of people whose smoking is not simulated
 _LOSS_OF_COVER = 0.008  # a year
 _MORTALITY_AT_60 = 0.006  # a year
 _MORTALITY_GROWTH = 0.09  # with each year of age
@@ -41,17 +43,25 @@ class Outcome:
     age_power: float
     male_ratio: float
     log_ratios: np.ndarray
+    smoking_ratios: np.ndarray
     case: np.ndarray
     false_alarm: np.ndarray
 
     def monthly_rates(
-        self, birth: np.ndarray, male: np.ndarray, onsets: np.ndarray, january: np.ndarray | int
+        self,
+        birth: np.ndarray,
+        male: np.ndarray,
+        onsets: np.ndarray,
+        smoking: np.ndarray | None,
+        january: np.ndarray | int,
     ) -> tuple[np.ndarray, np.ndarray]:
         """How often cases and false alarms start in a year. A risk factor acts from the second January after onset."""
         age = np.clip((january + 6 - birth) / 12, 1, 85)
         factors = np.flatnonzero(self.log_ratios)
         exposed = onsets[:, factors] < np.reshape(january, (-1, 1)) - 12
         ratio = (age / 60) ** self.age_power * self.male_ratio ** (male - 0.5)
+        if smoking is not None:
+            ratio = ratio * self.smoking_ratios[smoking]
         ratio = np.minimum(ratio * np.exp(exposed @ self.log_ratios[factors]), 40)
         return self.incidence / 12 * ratio, self.false_alarms / 12 * np.sqrt(ratio)
 
@@ -118,6 +128,7 @@ class World:
             age_power=self.vary(entry["age_power"], 0.15, rng) * real,
             male_ratio=entry["male_ratio"] ** self.vary(real, 0.4, rng),
             log_ratios=self.vary(log_ratios, 0.5, rng) * signal,
+            smoking_ratios=np.array(_SMOKING_RATIOS.get(name, (1.0, 1.0, 1.0))) ** signal,
             case=_episode_lengths(share, beta, worked_up=1),
             false_alarm=_episode_lengths(0.8, fading, worked_up=0.2),
         )

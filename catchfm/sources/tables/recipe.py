@@ -195,6 +195,12 @@ def _list_value_columns(table: TableSpec) -> None:
 
 def _rename(table: TableSpec, column: str, written: Any) -> None:
     """Give a column the user's name for it. None turns it off, and a column of codes may have several."""
+    # A header that the user has passed over for this column is not taken for another.
+    shared = table.patterns.get(column, [])
+    table.patterns = {
+        other: [pattern for pattern in patterns if other == column or pattern not in shared]
+        for other, patterns in table.patterns.items()
+    }
     if written is None:
         if column not in table.optional:
             raise UserError(f"data.columns.{column} cannot be null, since that column is needed: give its name.")
