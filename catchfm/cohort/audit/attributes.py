@@ -26,7 +26,7 @@ _FOLDS = 5
 # One row for each patient, which for a case is the row with the outcome.
 _ROWS = """
     WITH patients AS (
-        SELECT subject_id, boolean_value, last_day FROM cohort WHERE split <> 'held_out' AND weight > 0
+        SELECT subject_id, boolean_value, last_day FROM cohort WHERE split <> 'held_out' AND NOT censored
         QUALIFY row_number() OVER (
             PARTITION BY subject_id ORDER BY boolean_value DESC, hash(subject_id, prediction_time)
         ) = 1
