@@ -34,7 +34,7 @@ def write_data_page(path: Path, span: Span) -> None:
 
     def place(day: np.datetime64 | date | str) -> float:
         opening, closing = months[0].astype("datetime64[D]"), (months[-1] + 1).astype("datetime64[D]")
-        return round(float(np.clip((np.datetime64(day, "D") - opening) / (closing - opening), 0, 1)) * _WIDTH, 1)
+        return round(float(np.clip((np.array(day, "datetime64[D]") - opening) / (closing - opening), 0, 1)) * _WIDTH, 1)
 
     charts = []
     for name, counts in span.events.visits_by_month.items():

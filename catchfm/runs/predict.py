@@ -73,6 +73,7 @@ class Predictions:
         assert data.cohort
         first_codes = not rules.labels and rules.confirm == "none"
         window = (rules.gap_months, rules.horizon_months)
+        samples = self._samples(held_out)
         evidence = Evidence(
             cohort=data.cohort,
             calibration=calibration,
@@ -85,7 +86,7 @@ class Predictions:
             model=config.model["name"],
             config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
-            extra=extra | {"codes": self._samples(held_out).count_codes()},
+            extra=extra | {"codes": samples.count_codes(), "values": samples.count_values()},
             people=person_columns(data.events, config.evaluation.subgroups),
             at_risk=self._at_risk("held_out"),
         )

@@ -86,7 +86,8 @@ def _describe_records(data: Prepared, sheets: _Sheets, suffix: str) -> list[Char
     records = Samples.whole_records(everyone, data.shards, vocabulary, date.fromisoformat(end) if end else None)
     parts = []
     by_code = np.zeros(len(vocabulary), np.int64)
-    for _, batch in records.stream():
+    for _, whole in records.stream():
+        batch = whole.without_attributes
         days = np.append(batch.days_before, 0)[np.cumsum(batch.lengths) - batch.lengths]
         parts.append(np.c_[batch.age, batch.sex, days / 365.25, batch.visits, batch.lengths][batch.lengths > 0])
         by_code += np.bincount(batch.codes, minlength=len(vocabulary))
