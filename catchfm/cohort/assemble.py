@@ -1,5 +1,6 @@
-"""Builds a cohort's folder."""
+"""Builds the folders of a run's cohorts, from one scan of the events."""
 
+import glob
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,26 +9,62 @@ from catchfm.base.progress import progress
 from catchfm.base.storage import write_json
 from catchfm.cohort.audit.balance import balance, count_splits
 from catchfm.cohort.audit.leakage import measure_leakage
-from catchfm.cohort.audit.shortcuts import find_shortcuts
+from catchfm.cohort.audit.shortcuts import draw_sample, find_shortcuts, read_samples
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.database import CohortDatabase, open_database
 from catchfm.cohort.designs.case_control import select_cases_and_controls
 from catchfm.cohort.designs.label_files import select_labelled
-from catchfm.cohort.designs.population import select_population
+from catchfm.cohort.designs.population import find_eligible, select_population
 from catchfm.cohort.folds import hold_out_fold
-from catchfm.cohort.follow_up import write_follow_up
+from catchfm.cohort.follow_up import find_ends, write_follow_up
 from catchfm.cohort.outcome import population_config
-from catchfm.cohort.people import summarise_people
+from catchfm.cohort.people import choose_task, summarise_people
 from catchfm.cohort.splits import assign_splits, write_splits
-from catchfm.cohort.weighting import IN_ORDER, fit_censoring, write_weighted
+from catchfm.cohort.weighting import fit_censoring, write_weighted
 from catchfm.errors import UserError
 from catchfm.sources.checks.span import Span
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import REGISTRY, Events
 
+_SELECTED = "FROM selected ORDER BY subject_id, prediction_time"
 
-def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder: Path, unfolded: Path | None) -> None:
-    """`unfolded` holds the same design's rows without folds, by which folds are stratified."""
+
+def write_cohorts(events: Events, data: DataConfig, configs: dict[Path, CohortConfig], unfolded: Path | None) -> None:
+    """Fill each folder. The configs differ only in their task or label file.
+
+    `unfolded` holds the same design's rows without folds, by which folds are stratified.
+    """
+    scratch, shared = next(iter(configs.items()))
+    _require_usable(events, data, shared)
+    with open_database(events, data, shared, scratch) as db, progress("Building the cohort"):
+        assign_splits(db)
+        if unfolded:
+            hold_out_fold(db, unfolded)
+        since, until = (None, None) if shared.labels else (db.span.start, db.end)
+        summarise_people(db, "splits", [config.outcome or {} for config in configs.values()], since, until)
+        find_ends(db)
+        steps = [] if shared.labels else find_eligible(_for_population(db), with_train=not shared.case_control)
+
+        tasks = [(replace(db, config=config), folder) for folder, config in configs.items()]
+        audits = []
+        for number, (task, folder) in enumerate(tasks):
+            choose_task(task, number)
+            selection = _write_rows(task, number, steps, folder)
+            write_follow_up(task, folder / "follow_up.parquet")
+            write_splits(task, folder)
+            _read_back(task, folder)
+            audits.append(_describe(task) | selection)
+            draw_sample(task, number)
+
+        read_samples(db, len(tasks))
+        for number, (task, folder) in enumerate(tasks):
+            _read_back(task, folder)
+            shortcuts, marked = find_shortcuts(task, number)
+            leaks = {"shortcuts": shortcuts, "giveaways": measure_leakage(task, marked)}
+            write_json(folder / "audit.json", audits[number] | leaks)
+
+
+def _require_usable(events: Events, data: DataConfig, config: CohortConfig) -> None:
     if config.confirm == "registry" and not any(code.startswith(REGISTRY) for code in events.codes["code"].to_pylist()):
         raise UserError(
             "cohort.confirm=registry needs a registry, such as NHIRD's HV table: add it or use second_code."
@@ -35,57 +72,53 @@ def write_cohort(events: Events, data: DataConfig, config: CohortConfig, folder:
     if not config.labels:
         span = Span(events, data)
         span.require_unbroken(span.start, span.end)
-    with open_database(events, data, config, folder) as db, progress("Building the cohort"):
-        assign_splits(db)
-        if unfolded:
-            hold_out_fold(db, unfolded)
-        since, until = (None, None) if config.labels else (db.span.start, db.end)
-        summarise_people(db, "splits", since, until)
-        if config.labels:
-            selection = select_labelled(db)
-        elif config.case_control:
-            selection = select_cases_and_controls(db)
-            population = select_population(
-                replace(db, config=population_config(config)), "population", with_train=False
-            )
-            population["splits"] = count_splits(db, "population", ("tuning", "held_out"))
-            selection["population"] = population
-        else:
-            selection = select_population(db, "cohort", with_train=True)
-        _write_rows(db, folder)
-        write_follow_up(db, folder / "follow_up.parquet")
-        write_splits(db, folder)
-        write_json(folder / "audit.json", _audit(db) | selection)
 
 
-def _write_rows(db: CohortDatabase, folder: Path) -> None:
-    config = db.config
-    population = "population" if config.case_control else "cohort"
-    censoring = fit_censoring(db, population, folder)
-    weighted = {"population": "population", "in_gap": "in_gap"} if config.case_control else {}
-    if not (config.case_control or config.labels):
-        weighted = {"cohort": "rows", "in_gap": "in_gap"}
-    for table, name in ({"cohort": "rows", "in_gap": "in_gap"} | weighted).items():
-        if table in weighted:
-            write_weighted(db, table, censoring, folder / f"{name}.parquet")
-        else:
-            db.write(f"FROM {table} {IN_ORDER}", folder / f"{name}.parquet")
+def _for_population(db: CohortDatabase) -> CohortDatabase:
+    return replace(db, config=population_config(db.config))
 
 
-def _audit(db: CohortDatabase) -> dict[str, Any]:
+def _write_rows(db: CohortDatabase, number: int, steps: list[dict[str, Any]], folder: Path) -> dict[str, Any]:
+    """Returns how they were chosen. `steps` is the attrition that all tasks share."""
+    if db.config.labels:
+        selection = select_labelled(db)
+        db.run("CREATE OR REPLACE VIEW population AS FROM selected")
+        db.run("CREATE OR REPLACE VIEW in_gap AS FROM selected LIMIT 0")
+        fit_censoring(db, folder)
+        db.write(_SELECTED, folder / "rows.parquet")
+        db.write("FROM in_gap", folder / "in_gap.parquet")
+        return selection
+
+    population = {"attrition": steps + select_population(_for_population(db), number)}
+    censoring = fit_censoring(db, folder)
+    write_weighted(db, "in_gap", censoring, folder / "in_gap.parquet")
+    if not db.config.case_control:
+        write_weighted(db, "population", censoring, folder / "rows.parquet")
+        return population
+    write_weighted(db, "population", censoring, folder / "population.parquet")
+    selection = select_cases_and_controls(db)
+    db.write(_SELECTED, folder / "rows.parquet")
+    return selection | {"population": population | {"splits": count_splits(db, "population", ("tuning", "held_out"))}}
+
+
+def _read_back(db: CohortDatabase, folder: Path) -> None:
+    """Create `cohort`, which the audit reads."""
+    db.connection.read_parquet(glob.escape(str(folder / "rows.parquet")), hive_partitioning=False).create_view("cohort")
+
+
+def _describe(db: CohortDatabase) -> dict[str, Any]:
     config = db.config
     assert config.outcome
-    population = "population" if config.case_control else "cohort"
     counts = db.records(
-        f"""SELECT (SELECT count(*) FROM in_gap WHERE split = 'held_out') AS in_gap,
-                   (SELECT count(*) FROM {population} WHERE censored AND split = 'held_out') AS censored,
-                   count(diagnosed) AS patients_with_outcome,
-                   count(first_target) - count(diagnosed) AS patients_unconfirmed,
-                   count(*) - count(split) AS patients_without_split,
-                   count(*) - count(birth) AS patients_without_age
-            FROM people"""
+        """SELECT (SELECT count(*) FROM in_gap WHERE split = 'held_out') AS in_gap,
+                  (SELECT count(*) FROM population WHERE censored AND split = 'held_out') AS censored,
+                  count(diagnosed) AS patients_with_outcome,
+                  count(first_target) - count(diagnosed) AS patients_unconfirmed,
+                  count(*) - count(split) AS patients_without_split,
+                  count(*) - count(birth) AS patients_without_age,
+                  count(left_silently) AS patients_left_silently
+           FROM people"""
     )
-    shortcuts, marked = find_shortcuts(db)
     return {
         "task": config.name,
         "outcome": "the labelled outcome" if config.labels else config.outcome["description"],
@@ -94,6 +127,4 @@ def _audit(db: CohortDatabase) -> dict[str, Any]:
         "splits": count_splits(db, "cohort"),
         **counts[0],
         "balance": balance(db),
-        "shortcuts": shortcuts,
-        "giveaways": measure_leakage(db, marked),
     }

@@ -1,16 +1,19 @@
 """The cohort stage's entry points. DuckDB is imported only when something is not in the cache."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.base import recipes
-from catchfm.base.storage import cached, code_digest, content_digest
+from catchfm.base.storage import cached, code_digest, content_digest, temporary
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
@@ -18,25 +21,53 @@ from catchfm.cohort.outcome import population_config, task_configs, with_outcome
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
-__all__ = ["eligible", "id_hashes", "load_cohort", "load_cohorts", "load_splits", "population_config", "task_configs"]
+__all__ = [
+    "assess",
+    "eligible",
+    "id_hashes",
+    "load_cohort",
+    "load_cohorts",
+    "load_splits",
+    "population_config",
+    "task_configs",
+]
 
 
 def load_cohorts(events: Events, data: DataConfig, config: CohortConfig) -> dict[str, Cohort]:
-    return {name: load_cohort(events, data, single) for name, single in task_configs(config).items()}
+    """Each of the run's tasks by name, as `load_cohort` gives it. Those that the cache lacks are built together."""
+    configs = task_configs(config)
+    return dict(zip(configs, _load(events, data, list(configs.values())), strict=True))
 
 
 def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohort:
     """The labelled rows of a design or of label files, with their audit."""
-    config = with_outcome(config)
+    return _load(events, data, [config])[0]
 
-    def build(folder: Path) -> None:
-        from catchfm.cohort.assemble import write_cohort
 
-        unfolded = load_cohort(events, data, replace(config, folds=None, fold=None)) if config.folds else None
-        write_cohort(events, data, config, folder, unfolded.rows_file if unfolded else None)
+def _load(events: Events, data: DataConfig, configs: list[CohortConfig]) -> list[Cohort]:
+    configs = [with_outcome(config) for config in configs]
+    built: dict[int, Path] = {}
 
-    path = _cached(events, data, "cohort", _cohort_key(data, config), build)
-    return Cohort(path, config.case_control, config.pretrain_split)
+    def build(number: int, folder: Path) -> None:
+        """The first task that is missing builds the later ones too, which then only move into place."""
+        if number not in built:
+            from catchfm.cohort.assemble import write_cohorts
+
+            config = configs[number]
+            unfolded = load_cohort(events, data, replace(config, folds=None, fold=None)) if config.folds else None
+            for later in range(number, len(configs)):
+                built[later] = scratch.enter_context(temporary(folder.parent))
+            folders = {path: configs[later] for later, path in built.items()}
+            write_cohorts(events, data, folders, unfolded.rows_file if unfolded else None)
+        for file in built[number].iterdir():
+            file.rename(folder / file.name)
+
+    cohorts = []
+    with ExitStack() as scratch:
+        for number, config in enumerate(configs):
+            path = _cached(events, data, "cohort", _cohort_key(data, config), partial(build, number))
+            cohorts.append(Cohort(path, config.case_control, config.pretrain_split))
+    return cohorts
 
 
 def load_splits(events: Events, data: DataConfig, config: CohortConfig) -> tuple[pa.Table, str]:
@@ -65,6 +96,16 @@ def eligible(
     events: Events, data: DataConfig, config: CohortConfig, as_of: date | Literal["last"]
 ) -> tuple[pa.Table, dict[str, int]]:
     """A row for everyone who can be scored, and how many others fail each rule first."""
+    rows, left_out = assess(events, data, config, as_of)
+    reasons = left_out["reason"].combine_chunks()
+    counts = np.bincount(reasons.indices.to_numpy(), minlength=len(reasons.dictionary)).tolist()
+    return rows, {reason: count for reason, count in zip(reasons.dictionary.to_pylist(), counts, strict=True) if count}
+
+
+def assess(
+    events: Events, data: DataConfig, config: CohortConfig, as_of: date | Literal["last"]
+) -> tuple[pa.Table, pa.Table]:
+    """The same rows, and everyone else's source_id and reason, whose dictionary is in the order of the rules."""
     from catchfm.cohort.scoring import eligible_rows
 
     return eligible_rows(events, data, population_config(config), as_of)

@@ -1,34 +1,4 @@
-# Written as a task's codes are.
-malignancy:
-  codes:
-    - ICD9CM/140-208
-    - ICD9CM/209.0-209.3
-    - ICD9CM/209.7
-    - ICD9CM/273.3 # Waldenström's macroglobulinaemia, which is C88.0
-    - ICD9CM/V10
-    - ICD10CM/C00-C97
-    - ICD10CM/Z85
-    - Cancer Modifier/* # where OMOP files metastases, stages and grades
-    - SNOMED/363346000 # malignant neoplastic disease
-    - SNOMED/266987004 # history of malignant neoplasm
-    - SNOMED/363406005 # malignant tumour of colon
-    - SNOMED/93761005 # primary malignant neoplasm of colon
-    - SNOMED/109838007 # overlapping malignant neoplasm of colon
-    - SNOMED/94260004 # metastasis to colon
-    - SNOMED/254837009 # malignant neoplasm of breast
-    - SNOMED/399068003 # malignant tumour of prostate
-    - SNOMED/314994000 # metastasis from malignant tumour of prostate
-    - SNOMED/91861009 # acute myeloid leukaemia
-    - SNOMED/94391008 # metastasis to lung
-    - SNOMED/94381002 # metastasis to liver
-    - SNOMED/94459006 # metastasis to pancreas
-  except:
-    - ICD9CM/173
-    - ICD9CM/V10.83 # history of skin cancer other than melanoma
-    - ICD10CM/C44
-    - ICD10CM/Z85.828
-    - SNOMED/254701007 # basal cell carcinoma of skin
-    - SNOMED/254651007 # squamous cell carcinoma of skin
+# Written as a task's codes are. The task any_cancer says what a malignancy is.
 neoplasm:
   codes:
     - ICD9CM/140-239
@@ -37,3 +7,11 @@ neoplasm:
     - SNOMED/55342001 # neoplastic disease
     - SNOMED/126906006 # neoplasm of prostate
     - SNOMED/92691004 # carcinoma in situ of prostate
+# Diseases of one sex's organs.
+female:
+  codes: [ICD9CM/174, ICD9CM/179-184, ICD9CM/218-221, ICD9CM/233.1-233.3, ICD9CM/236.0-236.3, ICD9CM/256, ICD9CM/614-679,
+    ICD10CM/C51-C58, ICD10CM/D06, ICD10CM/D07.0-D07.3, ICD10CM/D25-D28, ICD10CM/D39, ICD10CM/E28, ICD10CM/N70-N98,
+    ICD10CM/O00-O9A]
+male:
+  codes: [ICD9CM/175, ICD9CM/185-187, ICD9CM/222, ICD9CM/233.4-233.6, ICD9CM/236.4-236.6, ICD9CM/257, ICD9CM/600-608,
+    ICD10CM/C60-C63, ICD10CM/D07.4-D07.6, ICD10CM/D29, ICD10CM/D40, ICD10CM/E29, ICD10CM/N40-N53]

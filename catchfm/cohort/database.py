@@ -21,6 +21,7 @@ from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
 EVENTS = "read_parquet($event_files, hive_partitioning = false)"
+OPEN_COVER = "DATE '9999-12-31'"  # the end of a period that has none
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,18 @@
 
 from pathlib import Path
 
-from catchfm.cohort.database import CohortDatabase
-
-OPEN = "DATE '9999-12-31'"  # the end of a period of cover that has none
+from catchfm.cohort.database import OPEN_COVER, CohortDatabase
+from catchfm.cohort.silence import mark_silent_leavers
 
 # Cover is often closed at the end of the month before a death.
 _LEAVES = "if(death - {0} BETWEEN 1 AND 31, death, {0})"
 _OWN_END = "coalesce(death, greatest(last_record, last_closed), DATE '0001-01-01')"
 _ENDS = f"""
     WITH periods AS (
-        SELECT subject_id, max(covered_to) AS last_covered, max(nullif(covered_to, {OPEN})) AS last_closed
+        SELECT subject_id, max(covered_to) AS last_covered, max(nullif(covered_to, {OPEN_COVER})) AS last_closed
         FROM cover GROUP BY subject_id
     )
-    SELECT *, least($end, if($shifted, {_OWN_END}, NULL)) AS observed_to
+    SELECT *, least($end, if($shifted, {_OWN_END}, NULL)) AS observed_to, NULL::DATE AS left_silently
     FROM persons LEFT JOIN periods USING (subject_id)
 """
 _PATIENTS = """
@@ -36,15 +35,18 @@ TIMES = """
 
 
 def find_ends(db: CohortDatabase) -> None:
-    """Give `persons` the last day on which their records could show anything, cover aside: `observed_to`."""
-    db.create("persons", _ENDS, shifted=bool(db.events.info.get("shifted_dates")))
+    """Give `persons` the last day of their data, `observed_to`, and the day on which some of them `left_silently`."""
+    shifted = bool(db.events.info.get("shifted_dates"))
+    db.create("persons", _ENDS, shifted=shifted)
+    if db.config.censoring == "inferred" and not shifted:
+        mark_silent_leavers(db)
 
 
 def followed_to(db: CohortDatabase, covered_to: str = "coalesce(covered_to, t)") -> str:
     """SQL for the last day of follow-up of someone whose cover ends then. It reads the columns of `persons`."""
     if db.config.censoring == "none" or not db.span.has_cover:
-        return "observed_to"
-    return f"least(observed_to, {_LEAVES.format(covered_to)})"
+        return "least(observed_to, left_silently)"
+    return f"least(observed_to, left_silently, {_LEAVES.format(covered_to)})"
 
 
 def write_follow_up(db: CohortDatabase, file: Path) -> None:

@@ -1,18 +1,18 @@
 """Reduces the events, in one scan, to what the rules need: visits, periods of cover and a row for each person."""
 
 from datetime import date
+from typing import Any
 
 from catchfm.cohort.codes import Kind, classify_codes
-from catchfm.cohort.database import EVENTS, CohortDatabase
-from catchfm.cohort.follow_up import find_ends
+from catchfm.cohort.database import EVENTS, OPEN_COVER, CohortDatabase
 
 _DAYS = f"""
-    SELECT subject_id, time::DATE AS day, bit_or(kind) AS kind FROM {EVENTS} JOIN kinds USING (code) GROUP BY ALL
+    SELECT subject_id, time::DATE AS day, {{columns}} FROM {EVENTS} JOIN kinds USING (code) GROUP BY ALL
 """
 _COVER = f"""
     WITH starts AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_START} > 0 AND $has_cover),
          stops AS (SELECT subject_id, day FROM days WHERE kind & {Kind.COVERAGE_END} > 0)
-    SELECT starts.subject_id, starts.day AS covered_from, coalesce(min(stops.day), DATE '9999-12-31') AS covered_to
+    SELECT starts.subject_id, starts.day AS covered_from, coalesce(min(stops.day), {OPEN_COVER}) AS covered_to
     FROM starts LEFT JOIN stops ON starts.subject_id = stops.subject_id AND stops.day >= starts.day
     GROUP BY starts.subject_id, starts.day
 """
@@ -33,47 +33,64 @@ _PEOPLE = f"""
         FROM days WHERE kind >= {Kind.BIRTH} GROUP BY subject_id
     ), diseases AS (
         SELECT subject_id,
-               min(day) FILTER (WHERE kind & {Kind.TARGET} > 0) AS first_code,
-               min(day) FILTER (WHERE kind & {Kind.TARGET | Kind.REGISTERED | Kind.HISTORY} > 0) AS first_target,
                min(day) FILTER (WHERE kind & {Kind.MALIGNANCY} > 0) AS first_malignancy,
                min(day) FILTER (WHERE kind & {Kind.NEOPLASM} > 0) AS first_neoplasm,
-               count(*) FILTER (WHERE kind & {Kind.TARGET} > 0) > 1 AS repeated,
-               bool_or(kind & {Kind.REGISTERED} > 0) AS registered
+               min(day) FILTER (WHERE kind & {Kind.REQUIRED} > 0) AS first_required,
+               min(day) FILTER (WHERE kind & {Kind.EXCLUDED} > 0) AS first_excluded,
+               {{outcomes}}
         FROM days WHERE kind > {Kind.RECORD} AND day <= $until GROUP BY subject_id
     )
-    SELECT * EXCLUDE (first_code, repeated, registered),
-           CASE WHEN $confirm = 'none'
-                  OR ($confirm IN ('second_code', 'either') AND repeated)
-                  OR ($confirm IN ('registry', 'either') AND registered) THEN first_code END AS diagnosed
     FROM {{everyone}}
     LEFT JOIN records USING (subject_id) LEFT JOIN facts USING (subject_id) LEFT JOIN diseases USING (subject_id)
 """
+_OUTCOME = f"""
+    min(day) FILTER (WHERE kind_{{0}} > 0) AS first_target_{{0}},
+    CASE WHEN $confirm = 'none'
+           OR ($confirm IN ('second_code', 'either') AND count(*) FILTER (WHERE kind_{{0}} & {Kind.TARGET} > 0) > 1)
+           OR ($confirm IN ('registry', 'either') AND bool_or(kind_{{0}} & {Kind.REGISTERED} > 0))
+         THEN min(day) FILTER (WHERE kind_{{0}} & {Kind.TARGET} > 0) END AS diagnosed_{{0}}
+"""
 
 
-def summarise_people(db: CohortDatabase, everyone: str, since: date | None, until: date | None) -> None:
-    """Create `visits`, `cover`, and `people`: the table `everyone` with each person's key dates up to `until`.
+def summarise_people(
+    db: CohortDatabase, everyone: str, outcomes: list[dict[str, Any]], since: date | None, until: date | None
+) -> None:
+    """Create `visits`, `cover`, and `persons`: the table `everyone` with each person's key dates up to `until`.
 
-    `first_target` is any mention of the outcome. `diagnosed` is the day of the first code, if the case is confirmed.
+    For the outcome of each number, first_target_N is any mention of it, and diagnosed_N is the day of the first code,
+    if the case is confirmed.
     """
-    classify_codes(db)
-    _reduce_to_days(db)
+    classify_codes(db, outcomes)
+    _reduce_to_days(db, len(outcomes))
     db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
     db.create("cover", _COVER, has_cover=db.span.has_cover)
     db.create(
         "persons",
-        _PEOPLE.format(everyone=everyone),
+        _PEOPLE.format(everyone=everyone, outcomes=", ".join(map(_OUTCOME.format, range(len(outcomes))))),
         since=since or date.min,
         until=until or date.max,
         from_cover=db.config.history_from == "cover",
     )
-    find_ends(db)
-    db.run("CREATE VIEW people AS FROM persons")
 
 
-def _reduce_to_days(db: CohortDatabase) -> None:
+def of_task(table: str, number: int) -> str:
+    """SQL for `persons`, or for a table made from it, with that task's dates as `first_target` and `diagnosed`."""
+    return f"(SELECT *, first_target_{number} AS first_target, diagnosed_{number} AS diagnosed FROM {table})"
+
+
+def choose_task(db: CohortDatabase, number: int) -> None:
+    """Create `people`: the `persons` as that task sees them."""
+    db.run(f"CREATE OR REPLACE VIEW people AS FROM {of_task('persons', number)}")
+
+
+def _reduce_to_days(db: CohortDatabase, tasks: int) -> None:
     """A few files at a time: no patient spans two, and small hash tables keep the time linear and the memory flat."""
-    db.run("CREATE TABLE days (subject_id BIGINT, day DATE, kind SMALLINT)")
+    columns = [f"bit_or({name}) AS {name}" for name in ("kind", *(f"kind_{number}" for number in range(tasks)))]
+    if db.config.labels:
+        columns.append(f"max(time) FILTER (WHERE kind & {Kind.RECORD} > 0) AS latest")
+    days = _DAYS.format(columns=", ".join(columns))
     files = db.event_files
     step = 2 * db.value("SELECT current_setting('threads')")
-    for start in range(0, len(files), step):
-        db.run(f"INSERT INTO days {_DAYS}", event_files=files[start : start + step])
+    db.create("days", days, event_files=files[:step])
+    for start in range(step, len(files), step):
+        db.run(f"INSERT INTO days {days}", event_files=files[start : start + step])

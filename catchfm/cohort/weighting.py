@@ -9,13 +9,12 @@ from catchfm.base.storage import write_array
 from catchfm.cohort.censoring import COLUMNS, Censoring
 from catchfm.cohort.database import CohortDatabase
 
-IN_ORDER = "ORDER BY subject_id, prediction_time"
 _BATCH_ROWS = 1 << 19
 
 
-def fit_censoring(db: CohortDatabase, table: str, folder: Path) -> Censoring:
+def fit_censoring(db: CohortDatabase, folder: Path) -> Censoring:
     """Held-out patients count only where there are no others, and so nothing is trained or calibrated."""
-    rows = f"SELECT {', '.join(COLUMNS)} FROM (FROM {table} UNION ALL FROM in_gap)"
+    rows = f"SELECT {', '.join(COLUMNS)} FROM (FROM population UNION ALL FROM in_gap)"
     fitted = db.table(f"{rows} WHERE split <> 'held_out'")
     censoring = Censoring.fit(fitted if len(fitted) else db.table(rows))
     write_array(folder / "censoring.npy", censoring.followed)
@@ -23,8 +22,9 @@ def fit_censoring(db: CohortDatabase, table: str, folder: Path) -> Censoring:
 
 
 def write_weighted(db: CohortDatabase, table: str, censoring: Censoring, file: Path) -> None:
+    """In the order of the table."""
     months = db.config.gap_months + db.config.horizon_months
-    batches = db.connection.sql(f"FROM {table} {IN_ORDER}").to_arrow_reader(_BATCH_ROWS)
+    batches = db.connection.sql(f"FROM {table}").to_arrow_reader(_BATCH_ROWS)
     schema = batches.schema.append(pa.field("weight", pa.float32()))
     with pq.ParquetWriter(file, schema, use_dictionary=["split", "sex"], write_statistics=False) as writer:
         for batch in batches:

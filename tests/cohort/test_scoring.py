@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from catchfm.cohort.build import population_config
+from catchfm.cohort.build import assess, population_config
 from catchfm.cohort.config import CohortConfig
 from catchfm.errors import UserError
 from tests.cohort.clinic import BREAST, DEATH, JOINS, LEAVES, LUNG, Clinic, design, person
@@ -32,7 +32,8 @@ def clinic(tmp_path_factory):
 def test_everyone_is_eligible_or_has_one_reason(clinic):
     rows, reasons = clinic.eligible(DAY)
     assert rows["source_id"].to_pylist() == ["well", "diagnosed next day"]
-    assert (rows["last_day"].to_pylist(), rows["visits"].to_pylist()) == ([DAY] * 2, [1, 1])
+    assert (rows["last_day"].to_pylist(), rows["visits"].to_pylist()) == ([DAY] * 2, [2, 2])
+    assert clinic.eligible(DAY, design(history_months=60))[0]["visits"].to_pylist() == [1, 1]
     assert reasons == {
         "no record yet": 2,
         "under 18": 1,
@@ -42,6 +43,13 @@ def test_everyone_is_eligible_or_has_one_reason(clinic):
         "already diagnosed": 1,
         "earlier cancer": 1,
     }
+
+
+def test_each_person_who_is_left_out_has_their_reason(clinic):
+    _, left_out = assess(clinic.events, clinic.data, design(), DAY)
+    reasons = {row["source_id"]: row["reason"] for row in left_out.to_pylist()}
+    assert len(reasons) == 8
+    assert (reasons["child"], reasons["survivor"]) == ("under 18", "earlier cancer")
 
 
 def test_scoring_describes_a_person_as_the_cohort_does(tmp_path):
@@ -56,7 +64,7 @@ def test_a_saved_config_has_the_population_rules_and_needs_no_recipe(clinic, tmp
     saved = json.dumps(asdict(population_config(design("catchfm_paper", task=str(recipe)))))
     recipe.unlink()
     config = CohortConfig(**json.loads(saved))
-    assert clinic.eligible(DAY, config) == clinic.eligible(DAY)
+    assert clinic.eligible(DAY, config) == clinic.eligible(DAY, design(history_months=60))
     assert "survivor" in clinic.eligible(DAY, replace(config, task="stroke"))[0]["source_id"].to_pylist()
 
 

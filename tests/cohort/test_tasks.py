@@ -15,12 +15,22 @@ CASES = {
         SNOMED/254637007 SNOMED/93986008 SNOMED/1""",
     "liver": "ICD9CM/155.0 ICD10CM/C22.0",
     "pancreatic": "ICD9CM/157.0 ICD10CM/C25.9 SNOMED/372003004 SNOMED/2",
+    "colorectal": "ICD9CM/153.9 ICD9CM/154.1 ICD10CM/C18.7 ICD10CM/C19 ICD10CM/C20 ICD10CM/C7A.025 SNOMED/93761005",
+    "breast": "ICD9CM/174.4 ICD10CM/C50.911 SNOMED/254837009",
+    "prostate": "ICD9CM/185 ICD10CM/C61 SNOMED/399068003",
+    "ovarian": "ICD9CM/183.0 ICD10CM/C56.9 SNOMED/363443007",
+    "uterine": "ICD9CM/179 ICD9CM/182.0 ICD10CM/C54.1 ICD10CM/C55 SNOMED/371973000",
+    "stomach": "ICD9CM/151.9 ICD10CM/C16.0 SNOMED/372014001",
+    "oesophageal": "ICD9CM/150.5 ICD10CM/C15.9 SNOMED/371984007",
+    "kidney": "ICD9CM/189.0 ICD10CM/C64.1 SNOMED/93849006",
+    "bladder": "ICD9CM/188.9 ICD10CM/C67.9 SNOMED/399326009",
     "heart_attack": "ICD9CM/410.71 ICD9CM/410.7 ICD10CM/I21.4 ICD10CM/I22.0 SNOMED/22298006",
     "stroke": "ICD9CM/433.11 ICD9CM/434.91 ICD9CM/434.9 ICD9CM/436 ICD10CM/I63.9 ICD10/I64 SNOMED/230690007",
 }
 NEAR_MISSES = """ICD9Proc/15.5 ICD9Proc/16.2 ICD9CM/015.70 ICD9CM/433.10 ICD9CM/434.90 ICD9CM/435.9 ICD9CM/412
     ICD9CM/410.72 ICD9CM/197.0 ICD10PCS/C2201ZZ ICD10/C22G1ZZ ICD/15734 SNOMED/222980061 SNOMED/162573006 SNOMED/3
-    SNOMED/6 SNOMED/7 NHIORDER/162"""
+    SNOMED/6 SNOMED/7 NHIORDER/162 ICD9CM/154.2 ICD10CM/C21.0 ICD10CM/C53.9 ICD9CM/189.2 ICD10CM/D05.10 ICD10CM/Z85.3
+    ICD10CM/C79.11 ICD10CM/C44.91"""
 PARENTS = {
     "SNOMED/1": ["SNOMED/93880001"],
     "SNOMED/2": ["ICD10CM/C25.0"],
@@ -42,12 +52,47 @@ def diagnosed(tmp_path_factory):
 
 
 def cases_of(clinic, task):
-    return {name for name, label in clinic.labels(task=str(task)).items() if label}
+    return {name for name, label in clinic.labels(task=str(task), sex="any").items() if label}
 
 
 @pytest.mark.parametrize("task", CASES)
 def test_only_a_tasks_own_codes_make_a_case(diagnosed, task):
     assert cases_of(diagnosed, task) == set(CASES[task].split())
+
+
+def test_any_cancer_is_every_primary_cancer(diagnosed):
+    sites = " ".join(codes for task, codes in CASES.items() if task not in ("heart_attack", "stroke"))
+    others = "ICD9CM/154.2 ICD10CM/C21.0 ICD10CM/C53.9 ICD9CM/189.2 SNOMED/6"
+    assert cases_of(diagnosed, "any_cancer") == set(f"{sites} {others}".split())
+
+
+def test_a_personal_history_is_an_earlier_outcome(tmp_path):
+    past = ["ICD9CM/V10.3", "ICD10CM/Z85.3", "ICD10CM/Z85.038", "ICD10CM/Z85.828", "ICD10CM/C78.00"]
+    clinic = Clinic(tmp_path, {code: person(f"2007-06-01 {code}") for code in past})
+    assert set(clinic.labels(task="breast", prior_cancer=True)) == set(past[2:])
+    assert set(clinic.labels(task="any_cancer", prior_cancer=True)) == {"ICD10CM/Z85.828"}
+
+
+@pytest.mark.parametrize(
+    ("text", "sex"),
+    [
+        ("codes: [ICD9CM/185, ICD10CM/C61]", "male"),
+        ("codes: [ICD10/C53, ICD9CM/180, SNOMED/363354003]", "female"),
+        ("exact: [ICD10CM/C62.90]", "male"),
+        ("codes: [SNOMED/399068003]", "male"),
+        ("codes: [ICD10CM/C61]\nsex: any", "any"),
+        ("codes: [ICD10CM/C50]", "any"),
+        ("codes: [ICD10CM/C50]\nsex: F", "female"),
+        ("codes: [ICD10CM/C61, ICD10CM/C56]", "any"),
+        ("codes: [ICD10CM/C60-C68]", "any"),
+        ("codes: [ICD10CM/C6]", "any"),
+        ("codes: [ICD10CM/C61, SNOMED/363406005]", "any"),
+        ("codes: [ATC/C61]", "any"),
+    ],
+)
+def test_a_task_of_one_sexs_organs_is_for_that_sex(tmp_path, text, sex):
+    (tmp_path / "task.yaml").write_text(f"cancer: true\n{text}")
+    assert read_task(str(tmp_path / "task.yaml"))["sex"] == sex
 
 
 def test_what_counts_as_a_malignancy(tmp_path):
@@ -99,6 +144,10 @@ def test_a_faulty_task_is_refused(tmp_path, text, message):
         {"pretrain_fraction": 1},
         {"labels": "labels.parquet", "sampling": "matched"},
         {"controls_never": "neoplasm"},
+        {"sex": "both"},
+        {"max_age": 10},
+        {"require": ["162"]},
+        {"task": [["lung"]]},
     ],
 )
 def test_a_faulty_setting_is_named(settings):
@@ -143,5 +192,6 @@ def test_a_saved_recipe_without_the_later_keys_still_rules(tmp_path):
 def test_a_shipped_tasks_icd_codes_are_in_the_official_tables(task):
     recipe = read_task(task)
     codes = [code.split("/") for key in ("codes", "exact", "except", "history") for code in recipe[key]]
-    lacking = {value for system, value in codes if system in TABLES and not is_official(system, value)}
-    assert lacking <= {"I64", "I69.4"}  # WHO's, and not in the clinical modification
+    ends = [(system, end) for system, value in codes if system in TABLES for end in value.split("-")]
+    lacking = {value for system, value in ends if not is_official(system, value)}
+    assert lacking <= {"C97", "I64", "I69.4"}  # WHO's, and not in the clinical modification

@@ -33,8 +33,8 @@ _SAMPLE = f"""
     QUALIFY row_number() OVER (PARTITION BY subject_id ORDER BY md5(concat(sort_key, prediction_time))) = 1
 """
 _SEEN = f"""
-    SELECT subject_id, code, min(time)::DATE AS first_seen
-    FROM {EVENTS} JOIN sample USING (subject_id) WHERE time::DATE > opens AND time::DATE <= last_day GROUP BY ALL
+    SELECT task, subject_id, code, min(time)::DATE AS first_seen
+    FROM {EVENTS} JOIN ({{samples}}) USING (subject_id) WHERE time::DATE > opens AND time::DATE <= last_day GROUP BY ALL
 """
 _GROUPS = """
     WITH records AS (
@@ -91,13 +91,24 @@ _MARKED = """
 """
 
 
-def find_shortcuts(db: CohortDatabase) -> tuple[list[dict[str, Any]], dict[bool, float]]:
-    """The 50 commonest shortcuts, and the share of each class's rows with any. It leaves `sample` and `seen`."""
+def draw_sample(db: CohortDatabase, number: int) -> None:
+    """From `cohort`, for the task of that number."""
     designed = db.config.case_control or db.config.labels
-    db.create("sample", _SAMPLE, cases=_SAMPLED_CASES if designed else _SAMPLED_POPULATION_CASES)
-    db.create("seen", _SEEN)
+    db.create(f"sample_{number}", _SAMPLE, cases=_SAMPLED_CASES if designed else _SAMPLED_POPULATION_CASES)
+
+
+def read_samples(db: CohortDatabase, tasks: int) -> None:
+    """Find the codes of every task's sample, in one scan."""
+    samples = " UNION ALL ".join(f"SELECT {number} AS task, * FROM sample_{number}" for number in range(tasks))
+    db.create("seen_by_task", _SEEN.format(samples=samples))
     db.connection.register("chapters", _chapters())
     db.create("code_groups", _GROUPS)
+
+
+def find_shortcuts(db: CohortDatabase, number: int) -> tuple[list[dict[str, Any]], dict[bool, float]]:
+    """The 50 commonest shortcuts, and the share of each class's rows with any. It leaves `sample` and `seen`."""
+    db.run(f"CREATE OR REPLACE VIEW sample AS FROM sample_{number}")
+    db.run(f"CREATE OR REPLACE VIEW seen AS FROM seen_by_task WHERE task = {number}")
     db.create("suspects", _SUSPECTS)
     if not db.value("SELECT count(*) FROM suspects"):
         return [], {}

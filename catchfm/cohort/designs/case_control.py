@@ -24,7 +24,7 @@ _COLUMNS = f"{labelled('is_case')}, 1::FLOAT AS weight, index_date"
 
 
 def select_cases_and_controls(db: CohortDatabase) -> dict[str, Any]:
-    """Create `cohort`, and return its part of the audit."""
+    """Create `selected`, and return its part of the audit."""
     config = db.config
     db = replace(db, config=config.for_cases_and_controls())
     if config.sampling == "matched" and db.events.info.get("shifted_dates"):
@@ -44,12 +44,12 @@ def select_cases_and_controls(db: CohortDatabase) -> dict[str, Any]:
     # The design takes each row to be followed up to its index date.
     followed = f"SELECT *, greatest({followed_to(db)}, index_date) AS followed_to"
     if config.sampling == "last_record":
-        db.create("cohort", f"SELECT {_COLUMNS} FROM ({followed} FROM indexed) WHERE kept")
+        db.create("selected", f"SELECT {_COLUMNS} FROM ({followed} FROM indexed) WHERE kept")
         return {"attrition": steps}
 
     widened = match_controls(db, shared, _may_be_control(db))
-    db.create("cohort", f"SELECT {_COLUMNS}, match_id FROM ({followed} FROM matched)")
-    count = "SELECT $step AS step, count(*) AS rows, count(DISTINCT subject_id) AS patients FROM cohort"
+    db.create("selected", f"SELECT {_COLUMNS}, match_id FROM ({followed} FROM matched)")
+    count = "SELECT $step AS step, count(*) AS rows, count(DISTINCT subject_id) AS patients FROM selected"
     cases = db.records(f"{count} WHERE boolean_value", step="Has a control")
     everyone = db.records(count, step="Cases and their controls")
     unmatched = steps[-1]["rows"] - cases[0]["rows"]

@@ -20,7 +20,7 @@ _WIDENING = {"match_age_years": 2, "match_visit_days": 30, "match_history_months
 
 # One number that sorts by split, sex and birth. Unknown ages lie together, beyond any tolerance from known ones.
 _PLACE = """
-    CREATE MACRO place_of(split, sex, birth) AS
+    CREATE OR REPLACE MACRO place_of(split, sex, birth) AS
         list_position(['train', 'tuning', 'held_out'], split) * 1000000000::BIGINT
         + (CASE sex WHEN 'F' THEN 1 WHEN 'M' THEN 2 ELSE 3 END) * 100000000
         + coalesce(birth::DATE - DATE '0001-01-01', 9000000)
