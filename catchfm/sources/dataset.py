@@ -91,6 +91,7 @@ class Dataset:
             "name": self.name,
             "simulated": self.simulated,
             "shifted_dates": shifted_dates,
+            "distinct": self.distinct,
             "outcomes_from": self.outcomes_from,
             **check_extract(activity, shifted_dates),
             "patients": len(subjects),

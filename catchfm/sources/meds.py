@@ -38,7 +38,7 @@ def read_meds(data: DataConfig, root: Path, files: list[Path], dataset: Dataset)
         with _opened(shard, "subject_id", "time", "code") as parquet:
             total += parquet.metadata.num_rows
             shards[shard] = _value_columns(parquet) if data.values else {}
-    _read_metadata(root / "metadata", dataset)
+    _read_metadata(root / "metadata", data, dataset)
     if dataset.splits is None:
         dataset.splits = _splits_by_folder(root / "data", paths)
     is_ours = (root / "metadata" / "catchfm.json").exists()
@@ -128,7 +128,7 @@ def _splits_by_folder(data: Path, shards: list[Path]) -> pa.Table | None:
     return checked_splits(pa.concat_tables(parts), str(data))
 
 
-def _read_metadata(folder: Path, dataset: Dataset) -> None:
+def _read_metadata(folder: Path, data: DataConfig, dataset: Dataset) -> None:
     if (file := folder / "codes.parquet").exists():
         with _opened(file, "code") as parquet:
             wanted = {"code", "description", "parent_codes", "modality"} & set(parquet.schema_arrow.names)
@@ -146,6 +146,8 @@ def _read_metadata(folder: Path, dataset: Dataset) -> None:
     theirs = _json(folder / "dataset.json")
     dataset.name = ours.get("name") or theirs.get("dataset_name") or dataset.name
     dataset.simulated = ours.get("simulated", False)
+    if data.distinct is None:
+        dataset.distinct = ours.get("distinct", True)
     dataset.shifted_dates = ours.get("shifted_dates")
     dataset.outcomes_from = ours.get("outcomes_from")
 

@@ -1,6 +1,7 @@
 """What only a whole column of results can tell: its decimal mark, and which of its strings are categories."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -38,19 +39,28 @@ class Notation:
 
 
 def survey(
-    db: "DuckDBPyConnection", rows: str, where: str, decimal: str | None, keep_rare: bool = False
+    db: "DuckDBPyConnection",
+    rows: str,
+    where: str,
+    decimal: str | None,
+    beside: Sequence[str] = (),
+    keep_rare: bool = False,
 ) -> Notation | None:
-    """`rows` is a query for subject_id and `written`. The result is None if nothing is written."""
+    """`rows` is a query for subject_id and `written`. The result is None if nothing is written.
+
+    `beside` are such queries for the same file's columns, which decide the decimal mark where this one cannot.
+    """
     [(count, with_comma)] = db.execute(_COUNTS.format(rows=rows)).fetchall()
     if not count:
         return None
     stated = DECIMAL_MARKS.get(decimal or "")
-    if with_comma:
-        mark = stated or _decimal_mark(_votes(db, rows), where)
-    else:
-        # The key may be meant for another column, and this one may hold typed numbers.
-        mark = "," if stated == "," and not _votes(db, rows)["."] else "."
-    return Notation(mark, None if keep_rare else _categories(db, rows, count))
+    votes = _votes(db, rows) if with_comma or stated or beside else Counter()
+    if (votes["1,234"] or votes["1.234"]) and not (votes["."] or votes[","] or stated):
+        around = sum((_votes(db, other) for other in beside), Counter[str]())
+        votes.update({mark: around[mark] for mark in ".,"})
+    if stated and votes["."] and not with_comma:
+        stated = "."  # the key is meant for another column
+    return Notation(stated or _decimal_mark(votes, where), None if keep_rare else _categories(db, rows, count))
 
 
 def _votes(db: "DuckDBPyConnection", rows: str) -> Counter[str]:

@@ -60,7 +60,7 @@ def read_result(written: str, decimal_mark: str = ".") -> Result:
     text = text.lower().rstrip(". ")
     if re.fullmatch(r"[-+]?(inf|infinity|∞)", text):
         return Result(lost="infinite")
-    if re.fullmatch(r"[-_?*/#. ]*|nan|null|#?n/?a", text):
+    if re.fullmatch(r"[-_?*/#. ]*|nan|null|#?n/?a|#(div/0|value|num|ref|name|null)[!?]", text):
         return Result(lost="that say nothing")
     usual = (category for category, others in USUAL_CATEGORIES.items() if re.fullmatch(others, text))
     return Result(category=next(usual, text))

@@ -84,6 +84,7 @@ def test_cover_since_long_ago_keeps_its_attribute_and_the_birth(tmp_path):
         ("id,sex\n1,F\n2,M\n", {}, "None of the 2 patients"),
         ("id,enrol_end\nA,2020-01-01\n", {}, "data.columns.covered_from"),
         ("id,date_left\nA,2020-01-01\n", {}, "data.columns.covered_to"),
+        ("", {"attributes": ["bmi"]}, "has no header"),
         ("who,sex\nA,F\n", {}, "data.columns.person_id"),
         ("id,sex\nA,F\n", {"columns": {"birth_date": "BD"}}, "no column BD"),
     ],
@@ -146,3 +147,9 @@ def test_static_rows_of_meds_are_read_only_when_named(tmp_path):
     assert not attributes(converted(tmp_path, "meds", tmp_path / "meds"))
     with pytest.raises(UserError, match="Did you mean 'race'"):
         converted(tmp_path, "meds", tmp_path / "meds", attributes=["rase"])
+
+
+@pytest.mark.parametrize("row", ["A;27,4;12.500", "A;27.4;12,500"])
+def test_other_columns_decide_a_decimal_mark_that_one_leaves_open(tmp_path, row):
+    events = with_people(tmp_path, f"id;bmi;income\n{row}\nB;30;#DIV/0!\n", attributes=["income"])
+    assert attributes(events) == {"A": ["income 12500"]}

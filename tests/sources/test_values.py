@@ -256,3 +256,9 @@ def test_a_cell_of_two_bare_codes_takes_the_recipes_system(tmp_path):
     recipe.write_text("{extends: table, system: ICD9CM}")
     events = converted(tmp_path, recipe, {"a.csv": "subject_id,time,code\n1,2010-01-01,401.9/162.9\n"})
     assert sorted(valued(events)["1"]) == ["2010-01-01 ICD9CM/162.9", "2010-01-01 ICD9CM/401.9"]
+
+
+def test_repeats_that_were_kept_on_purpose_are_read_back(tmp_path):
+    files = {"a.csv": "subject_id,time,code,value\n" + "1,2020-01-01,LAB/a,5\n" * 2}
+    events = converted(tmp_path, "table", files, distinct=False)
+    assert valued(converted(tmp_path, "meds", events.path)) == {"1": ["2020-01-01 LAB/a 5"] * 2}

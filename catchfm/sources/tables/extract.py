@@ -47,17 +47,16 @@ def _value_readers(
 ) -> dict[str, tuple[ValueReader, dict[str, str]]]:
     """For each column of codes that has any results: their reader, and the columns that it takes."""
     table = recipe.tables[name]
-    readers = {}
+    of_codes = {column: queries.value_columns(table, column, codes) for column, codes, _ in queries.code_columns(table)}
+    results = {sources[key]: key for sources in of_codes.values() for key in sources if key in RESULT_COLUMNS}
     surveyed = {}
-    for column, codes, _ in queries.code_columns(table):
-        sources = queries.value_columns(table, column, codes)
-        notations = {}
-        for key in sources.keys() & RESULT_COLUMNS:
-            if sources[key] not in surveyed:
-                rows = queries.written(name, sources[key])
-                surveyed[sources[key]] = survey(db, rows, f"The {key} of table {name}", recipe.decimal)
-            if notation := surveyed[sources[key]]:
-                notations[key] = notation
+    for source, key in results.items():
+        beside = [queries.written(name, other) for other in results if other != source and results[other] == key]
+        rows = queries.written(name, source)
+        surveyed[source] = survey(db, rows, f"The {key} of table {name}", recipe.decimal, beside)
+    readers = {}
+    for column, sources in of_codes.items():
+        notations = {key: notation for key, source in sources.items() if (notation := surveyed.get(source))}
         if notations:
             readers[column] = dataset.value_reader(f"{name} values", notations), sources
     return readers

@@ -18,7 +18,7 @@ from catchfm.sources.tables.block import BLOCK_ROWS
 from catchfm.sources.tables.columns import checked_places, plain
 from catchfm.sources.tables.extract import Connection, batches
 from catchfm.sources.tables.files import File
-from catchfm.sources.tables.formats import column_names
+from catchfm.sources.tables.formats import column_names, read_blocks
 from catchfm.sources.tables.recipe import PEOPLE, Codes, Recipe, TableSpec
 
 _PERSON_ID = "person_id"  # its name in the table of data.people
@@ -41,7 +41,7 @@ def share_columns(recipe: Recipe, file: File) -> None:
     people.aliases[_PERSON_ID] = [*sorted(set(theirs), key=theirs.index), *people.aliases.get(_PERSON_ID, [])]
     header = column_names(file, people, recipe.encoding)
     if not header:
-        return
+        next(read_blocks(file, people, recipe.encoding), None)  # which says what is wrong with the file
     for column, name in list(people.renamed.items()):
         has_it = name is None or plain(name) in map(plain, header)
         if not has_it and any(column in table.columns for table in others):
@@ -93,9 +93,10 @@ def person_columns(recipe: Recipe, files: dict[str, list[File]], dataset: Datase
 def attribute_events(
     db: Connection, name: str, columns: dict[str, str], recipe: Recipe, dataset: Dataset
 ) -> Iterator[Rows]:
+    beside = [queries.written(name, other) for other in recipe.tables[name].others]
     for attribute, column in columns.items():
         where = f"Column {attribute} of table {name}"
-        notation = survey(db, queries.written(name, column), where, recipe.decimal, keep_rare=True)
+        notation = survey(db, queries.written(name, column), where, recipe.decimal, beside, keep_rare=True)
         if notation is None:
             dataset.notes.append(f"{where} is empty.")
             continue
