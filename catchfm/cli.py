@@ -87,12 +87,12 @@ def run(
 
     from catchfm import pipeline
     from catchfm.base.ranks import FIRST_RANK
-    from catchfm.report.summary import print_summary
+    from catchfm.report.overview import print_results
 
     gc.freeze()  # each phase starts with a collection, which then need not walk all that was imported
     metrics = pipeline.run(settings)
     if FIRST_RANK:
-        print_summary(metrics, Path(settings.out))
+        print_results(metrics, Path(settings.out))
 
 
 @app.command()
@@ -181,11 +181,11 @@ def evaluate(
     The people whom it was fitted on are left out.
     """
     from catchfm.base.ranks import FIRST_RANK
-    from catchfm.report.summary import print_summary
+    from catchfm.report.overview import print_results
 
     result = api.load(run).evaluate(overrides or (), out=out, recalibrate=recalibrate, new_patients=new_patients)
     if FIRST_RANK:
-        print_summary(result.metrics, result.path)
+        print_results(result.metrics, result.path)
 
 
 @app.command()

@@ -12,6 +12,10 @@ class UserError(Exception):
     """One sentence that says what to change. It holds counts, never a patient's ID or row."""
 
 
+class TooFewCases(UserError):
+    """A run of several tasks goes on without the one that raised this."""
+
+
 class Stopped(UserError):
     """All ranks stopped together on a signal, after saving a checkpoint."""
 

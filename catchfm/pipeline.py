@@ -5,15 +5,17 @@ from typing import Any
 
 from catchfm.base.ranks import FIRST_RANK
 from catchfm.config import Config
-from catchfm.runs.fit import Fitting, check_model, earlier_vocabulary
+from catchfm.runs.fit import Fitting, check_model, earlier_vocabulary, pretrains
 from catchfm.runs.folder import RunFolder
 from catchfm.runs.plan import require_enough_memory
 from catchfm.runs.predict import has_scores, predict_splits
 from catchfm.runs.prepare import prepare_run
+from catchfm.runs.tasks import finish_tasks, task_runs
+from catchfm.sources.events import Events
 from catchfm.training.saved import SavedModel
 
 
-def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
+def run(config: Config, *, held_out: bool = True, events: Events | None = None) -> dict[str, Any]:
     """Return the run's metrics. A stopped run goes on from its last checkpoint, and a finished one is only read.
 
     Without `held_out` it stops once `tuning` is scored, as a candidate in a search does.
@@ -24,9 +26,10 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
         require_enough_memory(config)
     with folder.claimed():
         # files -> events -> cohort -> shards
-        data = prepare_run(config, folder, earlier_vocabulary(config))
+        data = prepare_run(config, folder, earlier_vocabulary(config), events)
         if folder.is_finished:
-            SavedModel(folder.model).verify()
+            for each in folder.task_folders.values() or [folder]:
+                SavedModel(each.model).verify()
             return folder.metrics()
         if not held_out and has_scores(folder.path):
             return {}
@@ -34,6 +37,10 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
         # shards -> view -> model
         fitting = Fitting(data.config, data, folder)
         require_enough_memory(config, len(fitting.vocabulary))
+        if len(data.cohorts) > 1:
+            shared = fitting.run() if pretrains(config) else {}
+            results = {name: run(task, events=data.events) for name, task in task_runs(data, folder).items()}
+            return finish_tasks(folder, results, data.skipped, shared)
         summary = fitting.run()
         if not data.cohort:
             return folder.finish(summary)
@@ -45,6 +52,7 @@ def run(config: Config, *, held_out: bool = True) -> dict[str, Any]:
             return summary
         screener = predictions.calibrated(SavedModel(folder.model), data.cohort.case_control)
         screener.save()
+        folder.write_source_of_model(config)
         predictions.write_scores(folder.path, screener.calibration)
 
         # predictions -> report

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from catchfm.cohort.censoring import Censoring
 from catchfm.cohort.config import SPLITS
-from catchfm.errors import UserError
+from catchfm.errors import TooFewCases
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Cohort:
         for name, part in [("cohort", audit), ("population", audit.get("population"))]:
             if part and not all(0 < split["cases"] < split["rows"] for split in part["splits"].values()):
                 counts = ", ".join(f"{key} {n['cases']:,} of {n['rows']:,}" for key, n in part["splits"].items())
-                raise UserError(
+                raise TooFewCases(
                     f"Each split needs cases and non-cases, but the cases among the {name}'s rows for "
                     f"{audit['task']} are {counts}: {self._advice(part)}."
                 )

@@ -8,6 +8,7 @@ import numpy as np
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.sources.checks.activity import system_feed
+from catchfm.sources.events import ATTRIBUTE
 
 _AGE_EDGES = np.arange(20, 100, 10)
 _COMMONEST = 100  # a vocabulary starts with its commonest codes
@@ -25,15 +26,17 @@ class Profile:
     with_code: list[int]  # people who have each of the commonest codes, from ID 1 on
     events: int
     unknown: int
-    with_sex: int | None = None  # format 1 has neither this nor the next
-    with_system: dict[str, int] | None = None  # people who have a code of each system that the model knows
+    with_sex: int | None = None  # format 1 has none of these three
+    with_system: dict[str, int] | None = None  # people who have each attribute, and a known code of each system
+    with_values: dict[str, int] | None = None  # people who have a value that the model reads, for each code
 
     @classmethod
     def of(cls, samples: Samples, codes: list[str]) -> Self:
         """`codes` is the model's vocabulary."""
-        systems, system_of_id = np.unique([system_feed(code) for code in codes], return_inverse=True)
+        systems, system_of_id = np.unique([_input_name(code) for code in codes], return_inverse=True)
         with_code = np.zeros(_COMMONEST + 1, np.int64)
         with_system = np.zeros(len(systems), np.int64)
+        with_values = np.zeros(len(codes), np.int64)
         ages = []
         events = unknown = with_sex = 0
         for _, histories in samples.stream():
@@ -41,6 +44,9 @@ class Profile:
             with_code += _holders(histories.sample[common], histories.codes[common], len(with_code))
             is_known = histories.codes != UNKNOWN
             with_system += _holders(histories.sample[is_known], system_of_id[histories.codes[is_known]], len(systems))
+            has_value = histories.results > 0
+            valued, place = np.unique(histories.codes[has_value], return_inverse=True)
+            with_values[valued] += _holders(histories.sample[has_value], place, len(valued))
             events += len(is_known)
             unknown += int((~is_known).sum())
             with_sex += int(np.count_nonzero(histories.sex))
@@ -56,9 +62,8 @@ class Profile:
             events=events,
             unknown=unknown,
             with_sex=with_sex,
-            with_system={
-                name: count for name, count in zip(systems.tolist(), with_system.tolist(), strict=True) if count
-            },
+            with_system=_named(systems.tolist(), with_system),
+            with_values=_named(codes, with_values),
         )
 
     def differences(self, training: "Profile", codes: list[str]) -> list[str]:
@@ -110,3 +115,11 @@ def _holders(sample: np.ndarray, item: np.ndarray, items: int) -> np.ndarray:
     has = np.zeros((sample.max(initial=0) + 1, items), bool)
     has[sample, item] = True
     return has.sum(axis=0)
+
+
+def _input_name(code: str) -> str:
+    return f"attribute {code.removeprefix(ATTRIBUTE)}" if code.startswith(ATTRIBUTE) else system_feed(code)
+
+
+def _named(names: list[str], counts: np.ndarray) -> dict[str, int]:
+    return {names[place]: int(counts[place]) for place in np.flatnonzero(counts)}

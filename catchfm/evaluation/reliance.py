@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import islice
 from math import sqrt
 from typing import NamedTuple, Self
 
@@ -19,6 +20,7 @@ _GONE = 0.2  # of a system's share of people in training
 _FEW_DEATHS = 0.02  # of those expected. An extract of current members has few, but some
 _ENOUGH_EXPECTED = 5  # for an absence to be no accident
 _SHORT_HISTORY = 0.9
+_RECENT_MONTHS = 60  # of a longer history, the part that must be there and whole
 
 
 class Lack(NamedTuple):
@@ -73,16 +75,19 @@ class ExtractRecord:
             if expected and info["name"] == self.source and table not in visits:
                 yield Lack(table, f"The {table} gave {share:.0%} of the visits in training, and has no rows here")
         if day and span.start and self.start and self.end and span.start > date.fromisoformat(self.start) + _MONTH:
-            needed = min(history_months * _MONTH, date.fromisoformat(self.end) - date.fromisoformat(self.start))
+            needed = min(
+                min(history_months, _RECENT_MONTHS) * _MONTH,
+                date.fromisoformat(self.end) - date.fromisoformat(self.start),
+            )
             if day - span.start + span.quiet < _SHORT_HISTORY * needed:
                 yield Lack(
                     "history",
-                    f"The model reads {needed / _MONTH:.0f} months of history, and these records start on {span.start}",
+                    f"The model needs {needed / _MONTH:.0f} months of history, and these records start on {span.start}",
                 )
 
 
 def history_start(day: date | None, history_months: int) -> date | None:
-    return day - min(history_months * _MONTH, day - date.min) if day else None
+    return day - min(min(history_months, _RECENT_MONTHS) * _MONTH, day - date.min) if day else None
 
 
 def lacks_of_people(training: Profile, now: Profile) -> Iterator[Lack]:
@@ -100,15 +105,30 @@ def lacks_of_people(training: Profile, now: Profile) -> Iterator[Lack]:
                 f"{after:.0%} of these people have a known {fact}, against {before:.0%} in training "
                 f"(see data.columns.{column})",
             )
-    for system, had in (training.with_system or {}).items():
-        have = (now.with_system or {}).get(system, 0)
-        before, after = had / training.people, have / now.people
+    for name, before, after in _vanished(training, now, "with_system"):
+        is_attribute = name.startswith("attribute ")
+        what = f"the {name}" if is_attribute else f"{name} that the model knows"
+        keys = (
+            "see data.attributes"
+            if is_attribute
+            else "for another name or system, see data.systems and `catchfm map_codes`"
+        )
+        yield Lack(name, f"{after:.0%} of these people have {what}, against {before:.0%} in training ({keys})")
+    for code, before, after in islice(_vanished(training, now, "with_values"), 1):
+        yield Lack(
+            "values",
+            f"{after:.0%} of these people have a value of {code} in a unit or a spelling that the model knows, against "
+            f"{before:.0%} in training",
+        )
+
+
+def _vanished(training: Profile, now: Profile, counts: str) -> Iterator[tuple[str, float, float]]:
+    """What many people had in training and few have now, with both shares."""
+    for name, had in (getattr(training, counts) or {}).items():
+        before = had / training.people
+        after = getattr(now, counts).get(name, 0) / now.people
         if before >= _USED_SYSTEM and after < _GONE * before and before * now.people >= _ENOUGH_EXPECTED:
-            yield Lack(
-                system,
-                f"{after:.0%} of these people have {system} that the model knows, against {before:.0%} in training "
-                "(for another name or system, see data.systems and `catchfm map_codes`)",
-            )
+            yield name, before, after
 
 
 def require_none(lacks: list[Lack], span: Span) -> None:

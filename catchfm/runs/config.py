@@ -5,6 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
+from catchfm.base import recipes
 from catchfm.base.schema import Role, flat, keys_with, merge, nested, typed, typed_date, within
 from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.errors import UserError
@@ -32,7 +33,8 @@ def config_of_run(
     own = folder.settings() if folder.config_file.exists() else {}
     if same_records:
         return folder.under_its_rules(typed(Config, merge(own, given)))
-    own |= {"data": _inherited_data(own.get("data", {}), flat(given)), "trainer": {}, "out": str(run)}
+    data = own.get("data") or folder.source_of_model()
+    own |= {"data": _inherited_data(data, flat(given), folder), "trainer": {}, "out": str(run)}
     own = merge(own, {"vocabulary": {"code_map": None}}, changes or {})
     kept = [nested(key, value) for key, value in flat(own).items() if key in keys_with(Config, Role.KEPT_IN_TESTS)]
     return typed(Config, merge(overridden(own, given), *kept, given))
@@ -58,12 +60,20 @@ def require_only(given: dict[str, Any], command: str, *allowed: str) -> None:
             raise UserError(f"{command} uses the model as it was trained, so it takes only {names}, and not {key}.")
 
 
-def _inherited_data(own: dict[str, Any], named: dict[str, Any]) -> dict[str, Any]:
+def _inherited_data(own: dict[str, Any], named: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
     """The run's `data` keys that still hold: all for its own files, the format for another path, else the cache."""
     if "data.source" in named:
         return {key: own[key] for key in own.keys() & {"cache"}}
-    if not own:
-        raise UserError("Name the records, with data.source and data.path.")
-    if "data.path" in named:
-        return own | {"end": None, "accept": []}
-    return own
+    if not own or ("path" not in own and "data.path" not in named):
+        raise UserError("Name the records, with data.path, and data.source if their format is not that of training.")
+    if own["source"] not in recipes.shipped("source") and not Path(own["source"]).exists():
+        own = own | {"source": folder.source_of_model().get("source", own["source"])}
+    if "data.path" not in named:
+        return own
+    if own.get("people") and "data.people" not in named:
+        # Last month's members beside this month's claims would list the dead.
+        people = Path(own["people"])
+        if not people.is_relative_to(own["path"]):
+            raise UserError("The model was trained with data.people: give that too, for these records.")
+        own = own | {"people": str(Path(named["data.path"]) / people.relative_to(own["path"]))}
+    return own | {"end": None, "accept": []}

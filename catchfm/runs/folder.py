@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,9 @@ from catchfm.base.schema import Role, flat, keys_with, within
 from catchfm.cohort.cohort import Cohort
 from catchfm.config import Config, portable
 from catchfm.errors import UserError
-from catchfm.runs.format1 import format_1_rules
+from catchfm.runs.format1 import format_1_rules, is_format_1, with_recorded_defaults
+from catchfm.sources.config import DataConfig
+from catchfm.sources.events import Events
 
 _FREE_ON_RESUME = keys_with(Config, Role.HOW_ONLY | Role.BY_CONTENT)
 _OUTPUTS = (
@@ -34,7 +36,10 @@ _OUTPUTS = (
     "model",
     "pretrained",
     "checkpoints",
+    "tasks",
+    "subject_ids.parquet",
 )
+_SOURCE = "source.json"
 _RESTORE = "Copy the run's folder again, or run with a new out."
 
 
@@ -54,6 +59,10 @@ class RunFolder:
     @property
     def final_model(self) -> Path:
         """The run's model, or this folder itself where a model folder was given in place of its run."""
+        if tasks := self.task_folders:
+            raise UserError(
+                f"{self.path} has several tasks: give the folder of one, such as {next(iter(tasks.values())).path}."
+            )
         return self.model if self.model.is_dir() else self.path
 
     @property
@@ -72,6 +81,16 @@ class RunFolder:
     @property
     def config_file(self) -> Path:
         return self.path / "config.yaml"
+
+    def task(self, name: str) -> "RunFolder":
+        """In a run of several tasks, each is a whole run of its own."""
+        return RunFolder(self.path / "tasks" / name)
+
+    @property
+    def task_folders(self) -> dict[str, "RunFolder"]:
+        """Those of a finished run of several tasks, and none for any other."""
+        names = self.metrics().get("tasks", {}) if self.is_finished else {}
+        return {name: self.task(Path(name).name) for name in names}
 
     @property
     def data_page(self) -> Path:
@@ -105,7 +124,8 @@ class RunFolder:
     def has_results(self) -> bool:
         """Whether anything here would be lost by starting again."""
         saved = self.model, self.pretrained, self.metrics_file, *self.checkpoints.glob("*/step-*")
-        return any(path.exists() for path in saved)
+        tasks = map(RunFolder, self.path.glob("tasks/*"))
+        return any(path.exists() for path in saved) or any(task.has_results for task in tasks)
 
     @property
     def _marker(self) -> Path:
@@ -131,7 +151,7 @@ class RunFolder:
 
     def under_its_rules(self, config: Config) -> Config:
         """The config by which this folder's own rows were chosen, where its release had other defaults."""
-        if not self.has_results or "history_from" in (recorded := self.settings())["cohort"]:
+        if not self.has_results or not is_format_1(recorded := self.settings()):
             return config
         console.print(f"{self.path} keeps the cohort rules of catchfm 0.1.0. A new run would get today's.")
         return format_1_rules(config, recorded)
@@ -141,9 +161,9 @@ class RunFolder:
             # A model's key that the run does not record was added since, and its default is what the run had.
             unrecorded = {f"model.{f.name}": f.default for f in fields(config.model_config) if f.default is not MISSING}
             before = unrecorded | flat(self.settings())
+            if is_format_1(self.settings()):
+                config = with_recorded_defaults(config, self.settings())
             now = flat(portable(config))
-            if config.cohort.task is None:
-                del now["cohort.task"]  # format 1 recorded lung beside a label file, named or not
             for key in sorted(before.keys() & now.keys(), key=lambda key: (key in unrecorded, key)):
                 if before[key] != now[key] and not within(key, _FREE_ON_RESUME):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")
@@ -168,6 +188,35 @@ class RunFolder:
         if cohort:
             with storage.atomic(self.path / "cohort.parquet") as partial:
                 shutil.copyfile(cohort.rows_file, partial)
+
+    def write_source_of_model(self, config: Config) -> None:
+        """How the records were read, and a copy of a recipe of the user's, so that the model can be handed on alone."""
+        left_out = keys_with(DataConfig, Role.PATH | Role.HOW_ONLY | Role.AFTER_CONVERSION | Role.SIMULATOR)
+        data = {key: value for key, value in asdict(config.data).items() if key not in left_out}
+        if config.data.source not in recipes.shipped("source"):
+            recipe = recipes.locate("source", config.data.source)
+            data["source"] = f"recipe/{recipe.stem}.yaml"
+            with storage.atomic(self.model / data["source"]) as partial:
+                shutil.copyfile(recipe, partial)
+        storage.write_json(self.model / _SOURCE, data)
+
+    def source_of_model(self) -> dict[str, Any]:
+        """Those `data` keys. A model of format 1 has none."""
+        model = self.model if self.model.is_dir() else self.path
+        if not (model / _SOURCE).exists():
+            return {}
+        data = _read_json(model / _SOURCE, _RESTORE)
+        paths = keys_with(DataConfig, Role.PATH)  # a stranger's model must not name any
+        data = {key: value for key, value in data.items() if key not in paths}
+        if data["source"] not in recipes.shipped("source"):
+            data["source"] = str(model / "recipe" / Path(data["source"]).name)
+        return data
+
+    def write_id_map(self, events: Events) -> None:
+        """The folder's other files name people by a MEDS subject_id, which need not be the source's own ID."""
+        if FIRST_RANK and not self.has_results:
+            with storage.atomic(self.path / "subject_ids.parquet") as partial:
+                shutil.copyfile(events.subject_ids_file, partial)
 
     def _refusal(self, difference: str) -> UserError:
         state = "a finished" if self.is_finished else "an unfinished"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +11,15 @@ import pyarrow.compute as pc
 
 from catchfm.base import storage
 from catchfm.base.ranks import FIRST_RANK
-from catchfm.cohort.build import load_cohort, load_splits
+from catchfm.cohort.build import load_cohorts, load_splits
 from catchfm.cohort.cohort import Cohort
+from catchfm.cohort.config import SPLITS
 from catchfm.config import Config
 from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.samples import Samples
 from catchfm.data.shards import Shards, load_shards
 from catchfm.data.vocabulary import Vocabulary
-from catchfm.errors import UserError
+from catchfm.errors import TooFewCases, UserError
 from catchfm.report.data_page import write_data_page
 from catchfm.runs.folder import RunFolder
 from catchfm.sources.account import print_account
@@ -30,17 +32,38 @@ from catchfm.sources.events import Events
 class Prepared:
     config: Config
     events: Events
-    cohort: Cohort | None  # a run that only pretrains has none
+    cohorts: dict[str, Cohort]  # by task. A run that only pretrains has none
     splits: pa.Table
     shards: Shards
+
+    @property
+    def cohort(self) -> Cohort | None:
+        """That of a run with one task."""
+        return next(iter(self.cohorts.values())) if len(self.cohorts) == 1 else None
+
+    @cached_property
+    def skipped(self) -> dict[str, str]:
+        """The tasks that have too few cases, each with the reason."""
+        reasons = {}
+        for name, cohort in self.cohorts.items():
+            try:
+                cohort.require_cases()
+            except TooFewCases as error:
+                reasons[name] = str(error)
+        return reasons
+
+    @property
+    def tasks(self) -> dict[str, Cohort]:
+        """Those that can be trained."""
+        return {name: cohort for name, cohort in self.cohorts.items() if name not in self.skipped}
 
     @property
     def digest(self) -> str:
         """Changes with the records, the splits and the labels."""
         arrays = [self.index_rows(split) for split in ("pretrain", "train", "tuning")]
-        if self.cohort:
-            for split in ("train", "tuning", "held_out"):
-                arrays += [self.rows(split)[name].to_numpy() for name in ("subject_id", "last_day", "boolean_value")]
+        for cohort in self.cohorts.values():
+            for rows in map(cohort.rows, SPLITS):
+                arrays += [rows[name].to_numpy() for name in ("subject_id", "last_day", "boolean_value")]
         return storage.digest(self.shards.checksum, storage.array_digest(*arrays))
 
     @property
@@ -65,27 +88,35 @@ class Prepared:
         return Samples.whole_records(self.index_rows(split), self.shards, vocabulary, self.end)
 
 
-def prepare(config: Config, vocabulary: Vocabulary | None = None, page: Path | None = None) -> Prepared:
-    """`vocabulary` is that of a trained model which is to read these records.
+def prepare(
+    config: Config, vocabulary: Vocabulary | None = None, page: Path | None = None, events: Events | None = None
+) -> Prepared:
+    """`vocabulary` is that of a trained model which is to read these records. `events` saves reading them again.
 
     The `page` on the extract is written first, as it shows the cause of most refusals that may follow.
     """
-    events = load_events(config.data)
+    events = events or load_events(config.data)
     if page:
         write_data_page(page, Span(events, config.data))
-    cohort = None if config.train.skipped else load_cohort(events, config.data, config.cohort)
-    splits = cohort.splits() if cohort else load_splits(events, config.data, config.cohort)[0]
-    return Prepared(config, events, cohort, splits, mapped_shards(events, config, vocabulary))
+    if config.train.skipped:
+        cohorts = {}
+        splits, _ = load_splits(events, config.data, config.cohort)
+    else:
+        cohorts = load_cohorts(events, config.data, config.cohort)
+        splits = next(iter(cohorts.values())).splits()
+    return Prepared(config, events, cohorts, splits, mapped_shards(events, config, vocabulary))
 
 
-def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None) -> Prepared:
+def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None, events: Events | None) -> Prepared:
     """The same for a run's folder, which records the settings and the data, or else holds the run to those it has."""
     folder.require_same_config(config)
     page = folder.data_page if FIRST_RANK and not folder.has_results else None
-    data = prepare(folder.under_its_rules(config), vocabulary, page)
-    if data.cohort:
-        data.cohort.require_cases()
+    data = prepare(folder.under_its_rules(config), vocabulary, page, events)
+    if data.skipped and not data.tasks:
+        others = "" if data.cohort else f"None of the {len(data.skipped)} tasks can be trained. "
+        raise UserError(others + next(iter(data.skipped.values())))
     folder.begin(config, data.digest, data.cohort)
+    folder.write_id_map(data.events)
     return data
 
 
@@ -96,11 +127,10 @@ def mapped_shards(events: Events, config: Config, vocabulary: Vocabulary | None)
 def print_prepared(data: Prepared) -> None:
     print_account(data.events)
     print(f"{data.events.info['events']:,} events of {data.events.info['patients']:,} patients")
-    if not data.cohort:
-        return
-    for split, counts in data.cohort.audit["splits"].items():
-        print(f"{split:<9}{counts['rows']:>12,} rows{counts['patients']:>12,} patients{counts['cases']:>9,} cases")
-    try:
-        data.cohort.require_cases()
-    except UserError as error:
-        print(f"A run would refuse this cohort. {error}")
+    for name, cohort in data.cohorts.items():
+        if not data.cohort:
+            print(f"\n{name}")
+        for split, counts in cohort.audit["splits"].items():
+            print(f"{split:<9}{counts['rows']:>12,} rows{counts['patients']:>12,} patients{counts['cases']:>9,} cases")
+        if name in data.skipped:
+            print(f"A run would {'refuse' if data.cohort else 'skip'} this cohort. {data.skipped[name]}")

@@ -1,0 +1,82 @@
+"""What a list owes to the months before: who was already screened, and who was on the last list."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from catchfm.errors import UserError
+from catchfm.sources.events import Events
+from catchfm.sources.tables.id_files import read_id_file
+
+EXCLUDED = "in the file of --exclude"
+_TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
+
+
+@dataclass(frozen=True)
+class NamedPeople:
+    """Those whom a file names: if it has the column `flagged`, only the flagged, and if `task`, each for that task."""
+
+    path: Path
+    rows: pa.Table
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        rows = read_id_file(path, [], ["flagged", "task"])
+        if "flagged" in rows.column_names:
+            flags = pc.utf8_lower(rows["flagged"]).fill_null("false")
+            if unclear := pc.sum(pc.invert(pc.is_in(flags, pa.array([*_TRUE, *_FALSE])))).as_py():
+                raise UserError(f"Column flagged of {path} has {unclear:,} values that are neither true nor false.")
+            rows = rows.filter(pc.is_in(flags, pa.array(_TRUE)))
+        return cls(path, rows)
+
+    def of_task(self, task: str) -> pa.Array:
+        rows = self.rows
+        if "task" in rows.column_names:
+            rows = rows.filter(pc.field("task").is_null() | (pc.utf8_lower(pc.field("task")) == task.lower()))
+        return rows["subject_id"].unique()
+
+    def require_known(self, events: Events, tasks: list[str]) -> None:
+        """Refuse a file that cannot mean these people or tasks. A spreadsheet turns the ID 007 into 7."""
+        known = pq.ParquetFile(events.subject_ids_file).read(["source_id"])["source_id"]
+        named = self.rows["subject_id"].unique()
+        unknown = named.filter(pc.invert(pc.is_in(named, known)))
+        padded = known.filter(pc.starts_with(known, "0"))
+        if lost_zeros := pc.is_in(unknown, pc.utf8_ltrim(padded, "0")).true_count:
+            raise UserError(
+                f"{lost_zeros:,} IDs in {self.path} have lost their leading zeros: export that column as text."
+            )
+        if len(named) and len(unknown) == len(named):
+            raise UserError(
+                f"None of the {len(named):,} people in {self.path} is in the records: give the source's own IDs."
+            )
+        if len(named) and not any(len(self.of_task(task)) for task in tasks):
+            raise UserError(f"Column task of {self.path} names none of this run's tasks: {', '.join(tasks)}.")
+
+
+def with_status(table: pa.Table, flagged_before: pa.Array, ineligible: pa.Table) -> pa.Table:
+    """The list with `status` and `why_dropped`, and a last row for each who was flagged and is no longer eligible.
+
+    `ineligible` has the source_id and the reason of everyone in the records who is not on the list.
+    """
+    was_flagged = pc.is_in(table["subject_id"], flagged_before)
+    nothing = pa.scalar(None, pa.string())
+    is_dropped = pc.and_not(was_flagged, table["flagged"])
+    status = pc.if_else(
+        table["flagged"], pc.if_else(was_flagged, "still", "new"), pc.if_else(is_dropped, "dropped", nothing)
+    )
+    table = table.append_column("status", status)
+    table = table.append_column("why_dropped", pc.if_else(is_dropped, "risk below the cut", nothing))
+
+    gone = flagged_before.filter(pc.invert(pc.is_in(flagged_before, table["subject_id"]))).sort()
+    reasons = ineligible["reason"].cast(pa.string()).take(pc.index_in(gone, ineligible["source_id"]))
+    columns = {
+        "subject_id": gone,
+        "flagged": pa.repeat(False, len(gone)),
+        "status": pa.repeat("dropped", len(gone)),
+        "why_dropped": reasons.fill_null("not in the records"),
+    }
+    return pa.concat_tables([table, pa.table(columns)], promote_options="permissive")

@@ -1,0 +1,31 @@
+"""Reads a user's file that says something of each of some people, such as an earlier list."""
+
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from catchfm.errors import UserError
+from catchfm.sources.ids import canonical_ids, require_exact
+from catchfm.sources.tables.files import File
+from catchfm.sources.tables.formats import read_blocks
+from catchfm.sources.tables.recipe import TableSpec
+from catchfm.sources.tables.staging import as_text
+
+_ID_HEADERS = ["subjectid", "source_id", "member_id", "patient_id", "person_id", "mrn", "id"]
+
+
+def read_id_file(path: Path, required: list[str], optional: list[str]) -> pa.Table:
+    """subject_id, spelt as the source's IDs are, and those of the other columns that the file has. All are text."""
+    if not path.is_file():
+        raise UserError(f"There is no file at {path}.")
+    spec = TableSpec(text=["subject_id", *required, *optional], optional=optional, aliases={"subject_id": _ID_HEADERS})
+    parts = [pa.table({name: pa.array([], pa.string()) for name in ("subject_id", *required)})]
+    for block in read_blocks(File(path), spec, "utf-8"):
+        if len(block.lines):
+            require_exact(block.columns["subject_id"], str(path))
+            columns = {name: as_text(values) for name, values in block.columns.items()}
+            # The apostrophe is what keeps a spreadsheet from running an ID as a formula.
+            ids = pc.replace_substring_regex(columns["subject_id"], r"^'(\s*[=+@-])", r"\1")
+            parts.append(pa.table(columns | {"subject_id": canonical_ids(ids, str(path))}))
+    return pa.concat_tables(parts, promote_options="default").filter(pc.field("subject_id").is_valid())
