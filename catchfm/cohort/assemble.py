@@ -7,6 +7,7 @@ from typing import Any
 
 from catchfm.base.progress import progress
 from catchfm.base.storage import write_json
+from catchfm.cohort.audit.attributes import attribute_giveaways
 from catchfm.cohort.audit.balance import balance, count_splits
 from catchfm.cohort.audit.leakage import measure_leakage
 from catchfm.cohort.audit.shortcuts import draw_sample, find_shortcuts, read_samples
@@ -60,8 +61,8 @@ def write_cohorts(events: Events, data: DataConfig, configs: dict[Path, CohortCo
         for number, (task, folder) in enumerate(tasks):
             _read_back(task, folder)
             shortcuts, marked = find_shortcuts(task, number)
-            leaks = {"shortcuts": shortcuts, "giveaways": measure_leakage(task, marked)}
-            write_json(folder / "audit.json", audits[number] | leaks)
+            giveaways = measure_leakage(task, marked) + attribute_giveaways(task)
+            write_json(folder / "audit.json", audits[number] | {"shortcuts": shortcuts, "giveaways": giveaways})
 
 
 def _require_usable(events: Events, data: DataConfig, config: CohortConfig) -> None:

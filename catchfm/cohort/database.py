@@ -4,7 +4,7 @@ import glob
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -52,7 +52,7 @@ class CohortDatabase:
 
     def _bind(self, sql: str, values: dict[str, object]) -> dict[str, object]:
         known = {
-            **asdict(self.config),
+            **vars(self.config),
             "event_files": self.event_files,
             "seen_within_months": self.seen_within_months,
             "end": self.end or date.max,

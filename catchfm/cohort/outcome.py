@@ -1,6 +1,7 @@
 """A cohort config with its task's recipe inside, so that a saved model needs no file."""
 
 from dataclasses import replace
+from typing import Any
 
 from catchfm.base.schema import Role, keys_with
 from catchfm.cohort.config import CohortConfig, as_list
@@ -8,7 +9,13 @@ from catchfm.cohort.tasks import ALL_CANCERS, expand, read_task
 from catchfm.errors import UserError
 
 # Labels from a file say nothing of which codes make their outcome.
-_UNNAMED = {"task": None, "description": "the labelled outcome", "cancer": False, "codes": [], "except": []}
+_UNNAMED: dict[str, Any] = {
+    "task": None,
+    "description": "the labelled outcome",
+    "cancer": False,
+    "codes": [],
+    "except": [],
+}
 
 
 def task_configs(config: CohortConfig) -> dict[str, CohortConfig]:

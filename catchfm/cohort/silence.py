@@ -74,8 +74,8 @@ class _Attendance:
         visits = earlier * np.log1p(-np.exp(-_RATES / 4)) + (active - earlier) * np.log(_RATES)
         visits -= (column("quarters") - active) * _RATES / 4
         likelihood = np.exp(visits - visits.max(1, keepdims=True))
-        times = [column(name) for name in ("years_seen", "years_silent", "may_have_left")]
-        return cls(people["stratum"].to_numpy(), *times, likelihood)
+        stratum = people["stratum"].to_numpy()
+        return cls(stratum, column("years_seen"), column("years_silent"), column("may_have_left"), likelihood)
 
     def fates(self, model: _Model) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The likelihood of each rate with staying, and with leaving; and the hazard of a visit or of leaving."""

@@ -4,6 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from catchfm.base import recipes
 from catchfm.cohort.config import require_codes, spelt_sex
 from catchfm.cohort.patterns import Pattern, code_sets, concepts, parse
@@ -44,15 +46,16 @@ def read_task(task: str) -> dict[str, Any]:
 
 @cache
 def _site_cancers() -> dict[str, dict[str, Any]]:
-    shipped = {name: recipes.read("task", name) for name in recipes.shipped("task") if name != ANY_CANCER}
-    return {name: recipe for name, recipe in shipped.items() if recipe["cancer"]}
+    shipped = {name: yaml.safe_load(file.read_bytes()) for name, file in recipes.shipped("task").items()}
+    return {name: recipe for name, recipe in shipped.items() if recipe["cancer"] and name != ANY_CANCER}
 
 
 def _sex_of_organs(codes: dict[str, list[str]]) -> str:
     """The sex whose organs all the codes belong to, or `any`. Only ICD codes and shipped concepts can say."""
     patterns = [parse(code, key == "exact") for key in ("codes", "exact") for code in codes[key]]
     sexes = {_sex_of_diagnosis(pattern) for pattern in patterns if pattern.system in (NINTH, TENTH)}
-    if others := {pattern for pattern in patterns if pattern.system not in (NINTH, TENTH)}:
+    others = {pattern for pattern in patterns if pattern.system not in (NINTH, TENTH)}
+    if others and "any" not in sexes:
         for site in _site_cancers().values():
             listed = site["codes"] + site.get("exact", [])
             if others & set(map(parse, concepts(listed))):
