@@ -1,5 +1,6 @@
 """Cleans batches of whole patients and writes each as a file of events."""
 
+from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,16 @@ from catchfm.sources.checks.activity import Activity, Feeds
 from catchfm.sources.cleaning import clean
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import modality
-from catchfm.sources.events import ATTRIBUTE, BIRTH, COVERAGE_END, COVERAGE_START, DEATH, REGISTRY, VALUE_COLUMNS
+from catchfm.sources.events import (
+    ATTRIBUTE,
+    BIRTH,
+    COVERAGE_END,
+    COVERAGE_START,
+    DEATH,
+    REGISTRY,
+    VALUE_COLUMNS,
+    WORD_COLUMNS,
+)
 from catchfm.sources.row_codes import RowCodes
 from catchfm.sources.rows import NO_TIME, Rows, run_starts
 from catchfm.sources.values import SortedWords, Words
@@ -170,14 +180,18 @@ def _write(rows: Rows, lookups: _Lookups, feeds: Feeds, distinct: bool, file: Pa
 
 
 def _write_file(events: pa.Table, file: Path) -> None:
-    pq.write_table(
-        events,
+    with pq.ParquetWriter(
         file,
-        row_group_size=max(len(events), 1),
-        use_dictionary=["time", "code", "unit", "text_value"],
+        events.schema,
+        use_dictionary=["time", "code", *WORD_COLUMNS],
         dictionary_pagesize_limit=1 << 24,
         column_encoding={"subject_id": "DELTA_BINARY_PACKED"},
         write_statistics=["subject_id"],
         write_batch_size=1 << 16,
         store_schema=False,
-    )
+    ) as writer:
+        writer.write_table(events, row_group_size=max(len(events), 1))
+        if "text_value" in events.column_names:
+            # MEDS wants it read as a large string, which only a stored schema can say, and the code as no dictionary.
+            schema = events.schema.set(2, pa.field("code", pa.string()))
+            writer.add_key_value_metadata({"ARROW:schema": b64encode(schema.serialize())})

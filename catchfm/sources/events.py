@@ -24,7 +24,8 @@ REGISTRY = "REGISTRY/"  # followed by a diagnosis, as in REGISTRY/ICD9CM/162.9
 ATTRIBUTE = "ATTRIBUTE/"  # followed by a name, as in ATTRIBUTE/smoking. With no time, it holds at every time
 
 # What an event may hold besides subject_id, time and code. The files have only those that the source fills.
-VALUE_COLUMNS = {"numeric_value": pa.float32(), "unit": pa.string(), "text_value": pa.string()}
+VALUE_COLUMNS = {"numeric_value": pa.float32(), "unit": pa.string(), "text_value": pa.large_string()}
+WORD_COLUMNS = {name for name, kind in VALUE_COLUMNS.items() if not pa.types.is_floating(kind)}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 import numpy as np
 import pyarrow as pa
 
-from catchfm.sources.events import VALUE_COLUMNS
+from catchfm.sources.events import VALUE_COLUMNS, WORD_COLUMNS
 
 NO_TIME = np.iinfo(np.int64).min  # sorts first, as MEDS has static facts do
 DAY = 86_400_000_000
@@ -74,7 +74,7 @@ class Rows:
 
 def blank(name: str, size: int) -> np.ndarray:
     """One of VALUE_COLUMNS with nothing in it."""
-    return np.zeros(size, np.int32) if VALUE_COLUMNS[name] == pa.string() else np.full(size, np.nan, np.float32)
+    return np.zeros(size, np.int32) if name in WORD_COLUMNS else np.full(size, np.nan, np.float32)
 
 
 def is_filled(values: np.ndarray) -> np.ndarray:

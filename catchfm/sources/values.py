@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.sources.account import Tally
-from catchfm.sources.events import VALUE_COLUMNS
+from catchfm.sources.events import VALUE_COLUMNS, WORD_COLUMNS
 from catchfm.sources.notation import Notation
 from catchfm.sources.results import Result, read_result
 from catchfm.sources.rows import Rows, Values, blank, is_filled
@@ -48,13 +48,13 @@ class SortedWords:
         return cls(pa.array(names, pa.string()), np.argsort([words.numbers[name] for name in names]).astype(np.int32))
 
     def renumbered(self, rows: Rows) -> Rows:
-        words = {name: self.ranks[rows.values[name]] for name in rows.values if VALUE_COLUMNS[name] == pa.string()}
+        words = {name: self.ranks[rows.values[name]] for name in rows.values if name in WORD_COLUMNS}
         return replace(rows, values=rows.values | words)
 
     def column(self, name: str, values: np.ndarray) -> pa.Array:
         """Renumbered values as a file holds them."""
         column = pa.array(values, mask=~is_filled(values))
-        return self.names.take(column) if VALUE_COLUMNS[name] == pa.string() else column
+        return self.names.take(column).cast(VALUE_COLUMNS[name]) if name in WORD_COLUMNS else column
 
 
 @dataclass
