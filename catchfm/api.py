@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from catchfm.config import Overrides
-    from catchfm.scoring.ranking import Ranking
+    from catchfm.scoring.ranking import Ranking, TaskRankings
 
 
 @dataclass(frozen=True)
@@ -43,25 +43,27 @@ class Run:
         threshold: float | None = None,
         top: int | None = None,
         reasons: int = 0,
-    ) -> "Ranking":
+        previous: str | Path | None = None,
+        exclude: str | Path | None = None,
+    ) -> "Ranking | TaskRankings":
         """Rank everyone who is eligible on that day, by default the last complete one, as `catchfm score` does."""
-        from catchfm.runs.config import parse_as_of, scoring_config
-        from catchfm.runs.screener import Screener
-        from catchfm.scoring.rank import Flagging, rank
+        from catchfm.runs.config import parse_as_of
+        from catchfm.scoring.monthly import NamedPeople
+        from catchfm.scoring.rank import Flagging, Request, score
 
         text = f"{as_of:%Y-%m-%d}" if isinstance(as_of, date) else as_of
         day = None if text is None else parse_as_of(text)
-        flagging = Flagging(threshold, top, reasons)
-        return rank(Screener.load(self.path), scoring_config(self.path, settings, day), day, flagging)
+        files = (NamedPeople.read(Path(file).expanduser()) if file else None for file in (previous, exclude))
+        return score(self.path, settings, Request(day, Flagging(threshold, top, reasons), *files))
 
     def evaluate(
         self, settings: "Overrides" = (), *, out: str | Path, recalibrate: bool = False, new_patients: bool = False
     ) -> "Run":
         """Test the model on other records or another cohort, as `catchfm evaluate` does."""
-        from catchfm.runs.evaluate import evaluate
+        from catchfm.runs.tasks import evaluate_tasks
 
         folder = Path(out).expanduser()
-        evaluate(self.path, settings, folder, recalibrate=recalibrate, new_patients=new_patients)
+        evaluate_tasks(self.path, settings, folder, recalibrate=recalibrate, new_patients=new_patients)
         return Run(folder)
 
 
@@ -86,11 +88,26 @@ def load(path: str | PathLike[str]) -> Run:
 
 def compare(runs: Iterable[str | PathLike[str]], *, out: str | Path) -> "pa.Table":
     """Put runs side by side, as `catchfm compare` does, and return what compare.csv holds."""
+    import pyarrow as pa
     from pyarrow import csv
 
-    from catchfm.report.compare import compare
+    from catchfm.report.compare import compare as compare_runs
+    from catchfm.runs.folder import RunFolder
 
     folder = Path(out).expanduser()
-    compare([Path(run).expanduser() for run in runs], folder)
-    names_as_text = csv.ConvertOptions(column_types={"run": "string", "reference": "string"})
-    return csv.read_csv(folder / "compare.csv", convert_options=names_as_text)
+    paths = [Path(run).expanduser() for run in runs]
+    tasks = [RunFolder(path).task_folders for path in paths]
+    if not any(tasks):
+        compare_runs(paths, folder)
+        names_as_text = csv.ConvertOptions(column_types={"run": "string", "reference": "string"})
+        return csv.read_csv(folder / "compare.csv", convert_options=names_as_text)
+    shared = [name for name in tasks[0] if all(name in each for each in tasks)]
+    if not shared:
+        raise UserError(
+            "These runs have no task in common. Of a run of several tasks, one can be given as RUN/tasks/NAME."
+        )
+    tables = []
+    for name in shared:
+        table = compare([each[name].path for each in tasks], out=RunFolder(folder).task(name).path)
+        tables.append(table.append_column("task", pa.repeat(name, len(table))))
+    return pa.concat_tables(tables, promote_options="permissive")

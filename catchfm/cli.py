@@ -39,7 +39,7 @@ The usual keys:
   data.source=table data.path=FILE  Your records; by default, simulated ones.
   data.columns.subject_id=NAME      Your name for it; also time and code.
   data.system=ICD10CM               For bare codes; or ICD9CM, or ICD for both.
-  cohort.task=lung                  The outcome: see `catchfm list`.
+  cohort.task=lung                  The outcome, [lung,liver], or cancers.
   cohort.gap_months=12              How long before the diagnosis to predict.
 """
 
@@ -131,6 +131,10 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFold
             raise UserError(f"{folder.path} holds a run. Choose another out.")
         data = preparation.prepare(settings, page=folder.data_page)
         folder.write_cohort(data.cohort)
+        folder.write_id_map(data.events)
+        if not data.cohort:
+            for name, cohort in data.cohorts.items():
+                folder.task(name).write_cohort(cohort)
     preparation.print_prepared(data)
     print(f"Results: {folder.path}")
 
@@ -149,6 +153,10 @@ def score(
     threshold: Annotated[float | None, typer.Option(metavar="RISK", help="Flag from this risk up, as 0.02.")] = None,
     top: Annotated[int | None, typer.Option(metavar="N", help="Flag the N people at highest risk.")] = None,
     reasons: Annotated[int, typer.Option(metavar="N", help="Give N reasons for each flagged person.")] = 0,
+    previous: Annotated[
+        Path | None, typer.Option(metavar="LIST", help="Mark who is new or dropped since this list.")
+    ] = None,
+    exclude: Annotated[Path | None, typer.Option(metavar="FILE", help="Leave out these people, by subject_id.")] = None,
 ) -> None:
     """Rank people by their risk on a given day.
 
@@ -158,7 +166,9 @@ def score(
     from catchfm.scoring.ranking import require_replaceable
 
     require_replaceable(out.expanduser())
-    ranking = api.load(run).score(as_of, overrides or (), threshold=threshold, top=top, reasons=reasons)
+    ranking = api.load(run).score(
+        as_of, overrides or (), threshold=threshold, top=top, reasons=reasons, previous=previous, exclude=exclude
+    )
     if FIRST_RANK:
         ranking.write(out)
         print(f"{ranking.summary()}\nResults: {out}")

@@ -36,12 +36,11 @@ def run(config: Config, *, held_out: bool = True, events: Events | None = None) 
 
         # shards -> view -> model
         fitting = Fitting(data.config, data, folder)
-        require_enough_memory(config, len(fitting.vocabulary))
         if len(data.cohorts) > 1:
-            shared = fitting.run() if pretrains(config) else {}
+            shared = _fit(fitting) if pretrains(config) else {}
             results = {name: run(task, events=data.events) for name, task in task_runs(data, folder).items()}
             return finish_tasks(folder, results, data.skipped, shared)
-        summary = fitting.run()
+        summary = _fit(fitting)
         if not data.cohort:
             return folder.finish(summary)
 
@@ -59,3 +58,8 @@ def run(config: Config, *, held_out: bool = True, events: Events | None = None) 
         if not held_out:
             return {}
         return predictions.write_results(folder.path, screener.calibration, fitting.model_folders, summary)
+
+
+def _fit(fitting: Fitting) -> dict[str, Any]:
+    require_enough_memory(fitting.config, len(fitting.vocabulary))
+    return fitting.run()

@@ -74,7 +74,7 @@ def test_a_recalibrated_folder_is_a_run(run, recalibrated, tmp_path):
 def test_another_design_brings_its_rules_and_keeps_the_model_s_window(run, tmp_path):
     result = run.evaluate({"cohort.design": "lumic_paper", "cohort.visit_each_year": False}, out=tmp_path)
     rules = load_config(str(tmp_path / "config.yaml")).cohort
-    assert (rules.sampling, rules.history_months) == ("last_record", 60)
+    assert (rules.sampling, rules.history_months) == ("last_record", 1200)
     assert result.metrics["design_counts"]["cases"] > 0
     back = load_config(str(tmp_path / "config.yaml"), ["cohort.design=population"]).cohort
     assert (back.sampling, back.controls_never) == ("yearly", "none")

@@ -91,7 +91,7 @@ def test_a_new_code_is_a_counted_unknown_and_a_new_modality_is_ignored(run, know
     assert plain.codes == {"events": 240, "unknown": 80}
     assert any("does not know the codes of 33%" in warning for warning in plain.warnings)
     more = run.score("2013-12-31", site(tmp_path, [*known, "ICD9CM/E999.1", *(f"WARD/{n}" for n in range(9))]))
-    assert (more.codes, more.ignored, plain.ignored) == (plain.codes, 720, 0)
+    assert (more.codes, plain.notes) == (plain.codes, [])
     assert "720 more are ignored" in more.summary()
     assert more.table["risk"].equals(plain.table["risk"])
 

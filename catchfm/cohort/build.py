@@ -22,7 +22,7 @@ from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
 __all__ = [
-    "assess",
+    "count_reasons",
     "eligible",
     "id_hashes",
     "load_cohort",
@@ -92,20 +92,17 @@ def id_hashes(events: Events, data: DataConfig) -> pa.Table:
     return load_splits(events, data, CohortConfig())[0].select(["subject_id", "id_hash"])
 
 
-def eligible(
-    events: Events, data: DataConfig, config: CohortConfig, as_of: date | Literal["last"]
-) -> tuple[pa.Table, dict[str, int]]:
-    """A row for everyone who can be scored, and how many others fail each rule first."""
-    rows, left_out = assess(events, data, config, as_of)
+def count_reasons(left_out: pa.Table) -> dict[str, int]:
+    """How many fail each rule first, in the order of the rules."""
     reasons = left_out["reason"].combine_chunks()
     counts = np.bincount(reasons.indices.to_numpy(), minlength=len(reasons.dictionary)).tolist()
-    return rows, {reason: count for reason, count in zip(reasons.dictionary.to_pylist(), counts, strict=True) if count}
+    return {reason: count for reason, count in zip(reasons.dictionary.to_pylist(), counts, strict=True) if count}
 
 
-def assess(
+def eligible(
     events: Events, data: DataConfig, config: CohortConfig, as_of: date | Literal["last"]
 ) -> tuple[pa.Table, pa.Table]:
-    """The same rows, and everyone else's source_id and reason, whose dictionary is in the order of the rules."""
+    """A row for everyone who can be scored, and everyone else's source_id and reason."""
     from catchfm.cohort.scoring import eligible_rows
 
     return eligible_rows(events, data, population_config(config), as_of)

@@ -17,7 +17,6 @@ from catchfm.evaluation.drift import Profile
 from catchfm.evaluation.reliance import ExtractRecord
 from catchfm.evaluation.subgroups import person_columns
 from catchfm.report.results import Evidence, write_results
-from catchfm.runs.config import AsOf
 from catchfm.runs.fit import without_patients
 from catchfm.runs.prepare import Prepared
 from catchfm.runs.screener import Screener, with_log_odds
@@ -98,8 +97,7 @@ class Predictions:
         if not (places := config.evaluation.places):
             return config.evaluation.flagged_share
         span = Span(self.data.events, config.data)
-        day: AsOf = span.end if span.end and not span.events.info["shifted_dates"] else "last"
-        people, _ = eligible(span.events, config.data, population_config(config.cohort), day)
+        people, _ = eligible(span.events, config.data, population_config(config.cohort), span.scoring_day)
         return min(places / max(len(people), 1), _MOST_FLAGGED)
 
     def _eligible(self, split: str) -> pa.Table:

@@ -112,6 +112,10 @@ def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None
     folder.require_same_config(config)
     page = folder.data_page if FIRST_RANK and not folder.has_results else None
     data = prepare(folder.under_its_rules(config), vocabulary, page, events)
+    if config.evaluation.subgroups:
+        from catchfm.evaluation.subgroups import person_columns  # imports SciPy
+
+        person_columns(data.events, config.evaluation.subgroups)  # refuses a misspelt one before any training
     if data.skipped and not data.tasks:
         others = "" if data.cohort else f"None of the {len(data.skipped)} tasks can be trained. "
         raise UserError(others + next(iter(data.skipped.values())))

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from catchfm.base import storage
 from catchfm.base.schema import typed
-from catchfm.cohort.build import eligible
+from catchfm.cohort.build import count_reasons, eligible
 from catchfm.cohort.config import CohortConfig
 from catchfm.config import Config
 from catchfm.data.samples import Samples
@@ -58,14 +58,12 @@ class Screener:
         parts = {name: asdict(getattr(self, name)) for name in ("cohort", "calibration", "profile", "extract")}
         storage.write_json(self.model.path / _RULES, parts | {"specificity": self.specificity})
 
-    def eligible(
-        self, config: Config, as_of: AsOf, events: Events | None = None
-    ) -> tuple[pa.Table, Samples, dict[str, int]]:
-        """The rows and samples of everyone who can be scored on that day, and how many others fail each rule."""
+    def eligible(self, config: Config, as_of: AsOf, events: Events | None = None) -> tuple[pa.Table, Samples, pa.Table]:
+        """The rows and samples of everyone who can be scored on that day, and why each of the others cannot."""
         events = events or load_events(config.data)
         rows, ineligible = eligible(events, config.data, self.cohort, as_of)
         if not len(rows):
-            reasons = ", ".join(f"{count:,} {reason}" for reason, count in ineligible.items() if count)
+            reasons = ", ".join(f"{count:,} {reason}" for reason, count in count_reasons(ineligible).items())
             raise UserError(f"Nobody is eligible as of {as_of}: {reasons}.")
         vocabulary = self.model.vocabulary
         shards = mapped_shards(events, config, vocabulary)

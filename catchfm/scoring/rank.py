@@ -1,22 +1,28 @@
 """Everyone who is eligible on a day, by risk, and who of them is flagged."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.config import Config
+from catchfm.base import storage
+from catchfm.cohort.build import count_reasons
+from catchfm.config import Config, Overrides
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN
 from catchfm.errors import UserError
 from catchfm.evaluation.drift import Profile
 from catchfm.evaluation.reliance import history_start, lacks_of_people, require_none
 from catchfm.report.wording import percent, tie_sentence
-from catchfm.runs.config import AsOf
+from catchfm.runs.config import AsOf, scoring_config
+from catchfm.runs.folder import RunFolder
 from catchfm.runs.screener import Screener, with_log_odds
-from catchfm.scoring.ranking import COLUMNS, Ranking
+from catchfm.scoring.monthly import EXCLUDED, NamedPeople, with_status
+from catchfm.scoring.ranking import COLUMNS, Ranking, TaskRankings
 from catchfm.sources.checks.span import Span
 from catchfm.sources.convert import load_events
 from catchfm.training.plugin import Plugin
@@ -53,11 +59,35 @@ class Flagging:
         return count, f"{rule}, which {tied:,} more people share" if tied else rule
 
 
-def rank(screener: Screener, config: Config, as_of: AsOf | None, flagging: Flagging) -> Ranking:
-    """With no day, it is the data's last complete one. Histories are read a batch at a time."""
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of a list. With no day, it is the data's last complete one."""
+
+    as_of: AsOf | None
+    flagging: Flagging
+    previous: NamedPeople | None = None
+    exclude: NamedPeople | None = None
+
+
+def score(run: Path, overrides: Overrides, request: Request) -> Ranking | TaskRankings:
+    """The list of a run or a model folder, for each of its tasks."""
+    tasks = RunFolder(run).task_folders
+    screeners = [Screener.load(folder.path) for folder in tasks.values() or [RunFolder(run)]]
+    first = next(iter(tasks.values())).path if tasks else run
+    config = scoring_config(first, overrides, request.as_of)
     span = Span(load_events(config.data), config.data)
-    if as_of is None:
-        as_of = span.end if span.end and not span.events.info["shifted_dates"] else "last"
+    names = [*tasks] or [screeners[0].cohort.name]
+    for people in filter(None, (request.previous, request.exclude)):
+        people.require_known(span.events, names)
+    rankings = {
+        name: _rank(screener, name, config, span, request) for name, screener in zip(names, screeners, strict=True)
+    }
+    return TaskRankings(rankings) if tasks else rankings[names[0]]
+
+
+def _rank(screener: Screener, task: str, config: Config, span: Span, request: Request) -> Ranking:
+    """Histories are read a batch at a time."""
+    as_of = request.as_of or span.scoring_day
     day = as_of if isinstance(as_of, date) else span.end
     history_months = screener.cohort.history_months
     trained_on = screener.extract
@@ -70,23 +100,58 @@ def rank(screener: Screener, config: Config, as_of: AsOf | None, flagging: Flagg
     if trained_on:
         lacks += trained_on.lacks(span, day, history_months)
     require_none(lacks, span)
+    notes = _notes(samples, codes["events"])
 
+    if request.exclude:
+        is_excluded = pc.is_in(rows["source_id"], request.exclude.of_task(task)).to_numpy()
+        if is_excluded.all():
+            raise UserError(f"Everyone who is eligible for {task} is in {request.exclude.path}.")
+        excluded = rows.select(["source_id"]).filter(is_excluded)
+        excluded = excluded.append_column("reason", pa.repeat(EXCLUDED, len(excluded)).dictionary_encode())
+        ineligible = pa.concat_tables([ineligible.cast(excluded.schema), excluded])
+        rows = rows.filter(~is_excluded)
+        samples = samples[np.flatnonzero(~is_excluded)]
+
+    table, rule = _ranked(screener, config, rows, samples, request.flagging)
+    if request.previous:
+        table = with_status(table, request.previous.of_task(task), ineligible)
+    warnings = profile.differences(screener.profile, vocabulary)
+    if screener.calibration.weak:
+        warnings.append("The model's output did not rise with risk on its tuning patients.")
+    return Ranking(table, rule, count_reasons(ineligible), codes, warnings, as_of, notes, _origin(screener, task, span))
+
+
+def _ranked(
+    screener: Screener, config: Config, rows: pa.Table, samples: Samples, flagging: Flagging
+) -> tuple[pa.Table, str]:
+    """The list, and in words who is flagged."""
     model = screener.model.load()
     calibration = screener.calibration
-    risk = calibration.risk(with_log_odds(rows, predict(model, samples, config.trainer)))
+    rows = with_log_odds(rows, predict(model, samples, config.trainer))
+    risk = calibration.risk(rows)
     keys = pa.table({"risk": risk, "id": rows["source_id"]})
     order = pc.sort_indices(keys, [("risk", "descending"), ("id", "ascending")]).to_numpy()
     flagged, rule = flagging.cut(risk[order], calibration.threshold)
     if calibration.tie_share and flagging.top is None and flagging.threshold is None:
         rule += f". {tie_sentence(calibration.tie_share)}"
     table = _listed(rows.take(order), risk[order], flagged)
+    for months, risks in calibration.horizon_risks(rows).items():
+        table = table.append_column(f"risk_{months}m", pa.array(risks[order], pa.float32()))
     if flagging.reasons:
         table = _with_reasons(table, on_best_device(model, config.trainer), samples[order[:flagged]], flagging.reasons)
+    return table, rule
 
-    warnings = profile.differences(screener.profile, vocabulary)
-    if calibration.weak:
-        warnings.append("The model's output did not rise with risk on its tuning patients.")
-    return Ranking(table, rule, ineligible, codes, warnings, as_of, _count_ignored(samples, codes["events"]))
+
+def _origin(screener: Screener, task: str, span: Span) -> dict[str, Any]:
+    card = screener.model.card
+    model = {
+        "plugin": card["plugin"],
+        "task": task,
+        "digest": storage.digest(card["checksums"], asdict(screener.calibration)),
+    }
+    extract = {key: span.events.info[key] for key in ("name", "simulated", "patients", "events", "start", "end")}
+    extract |= {"path": span.data.path, "digest": span.events.path.name.partition("-")[2], "accepted": span.data.accept}
+    return {"model": model, "extract": extract}
 
 
 def _listed(rows: pa.Table, risk: np.ndarray, flagged: int) -> pa.Table:
@@ -105,8 +170,17 @@ def _with_reasons(table: pa.Table, model: Plugin, flagged: Samples, count: int) 
     return pa.table(table.columns + found.columns, table.column_names + found.column_names)
 
 
-def _count_ignored(samples: Samples, read: int) -> int:
-    """The events in these histories that the model is not given, since it has no code of their modality."""
-    if not (left_out := samples.lookup == LEFT_OUT).any():
-        return 0
-    return replace(samples, lookup=np.where(left_out, UNKNOWN, samples.lookup)).count_codes()["events"] - read
+def _notes(samples: Samples, read: int) -> list[str]:
+    """Counts of what is in these histories and does not reach the model."""
+    notes = []
+    if (left_out := samples.lookup == LEFT_OUT).any():
+        everything = replace(samples, lookup=np.where(left_out, UNKNOWN, samples.lookup))
+        if ignored := everything.count_codes()["events"] - read:
+            notes.append(
+                f"{ignored:,} more are ignored: the model knows no code of their modality, or a map omits them."
+            )
+    if (values := samples.count_values())["unread"]:
+        notes.append(
+            f"{values['unread']:,} of {values['values']:,} values have a unit or a result that the model never met."
+        )
+    return notes

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.base import recipes
-from catchfm.cohort.build import eligible, load_cohort
+from catchfm.cohort.build import count_reasons, eligible, load_cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
@@ -70,4 +70,5 @@ class Clinic:
         return {name: row["boolean_value"] for (name, day), row in self.rows(**settings).items() if day == t}
 
     def eligible(self, as_of, config=None, **data):
-        return eligible(self.events, replace(self.data, **data), config or design(), as_of)
+        rows, left_out = eligible(self.events, replace(self.data, **data), config or design(), as_of)
+        return rows, count_reasons(left_out)

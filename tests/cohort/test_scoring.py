@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from catchfm.cohort.build import assess, population_config
+from catchfm.cohort.build import eligible, population_config
 from catchfm.cohort.config import CohortConfig
 from catchfm.errors import UserError
 from tests.cohort.clinic import BREAST, DEATH, JOINS, LEAVES, LUNG, Clinic, design, person
@@ -46,7 +46,7 @@ def test_everyone_is_eligible_or_has_one_reason(clinic):
 
 
 def test_each_person_who_is_left_out_has_their_reason(clinic):
-    _, left_out = assess(clinic.events, clinic.data, design(), DAY)
+    _, left_out = eligible(clinic.events, clinic.data, design(), DAY)
     reasons = {row["source_id"]: row["reason"] for row in left_out.to_pylist()}
     assert len(reasons) == 8
     assert (reasons["child"], reasons["survivor"]) == ("under 18", "earlier cancer")

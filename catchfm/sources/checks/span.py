@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any
+from typing import Any, Literal
 
 from catchfm.errors import UserError
 from catchfm.sources.checks.activity import ALL
@@ -29,6 +29,11 @@ class Span:
     @property
     def end(self) -> date | None:
         return self._day("end")
+
+    @property
+    def scoring_day(self) -> date | Literal["last"]:
+        """Unless another is asked for."""
+        return self.end if self.end and not self.events.info["shifted_dates"] else "last"
 
     @property
     def has_cover(self) -> bool:
