@@ -216,7 +216,11 @@ def list_names() -> None:
     from catchfm.base.recipes import shipped
     from catchfm.training.registry import plugin_modules
 
-    names: dict[str, Any] = {"models": plugin_modules(), "sources": shipped("source"), "tasks": shipped("task")}
+    names: dict[str, Any] = {
+        "models": plugin_modules(),
+        "sources": shipped("source"),
+        "tasks": [*shipped("task"), "cancers"],
+    }
     names |= {"designs": shipped("design"), "configs": shipped("config"), "studies": shipped("study")}
     for kind, found in names.items():
         print(fill(", ".join(sorted(found)), 80, initial_indent=f"{kind + ':':<9}", subsequent_indent=" " * 9))

@@ -17,7 +17,10 @@ from catchfm.base.storage import cached, code_digest, content_digest, temporary
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
+from catchfm.cohort.later_period import join_periods
 from catchfm.cohort.outcome import population_config, task_configs, with_outcome
+from catchfm.errors import UserError
+from catchfm.sources.checks.span import Span
 from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
@@ -45,6 +48,22 @@ def load_cohort(events: Events, data: DataConfig, config: CohortConfig) -> Cohor
 
 
 def _load(events: Events, data: DataConfig, configs: list[CohortConfig]) -> list[Cohort]:
+    if not (test_from := configs[0].test_from):
+        return _load_period(events, data, configs)
+    if events.info["shifted_dates"]:
+        raise UserError("This source shifts each patient's dates, so cohort.test_from means nothing: remove it.")
+    if test_from >= str(end := Span(events, data).end):
+        raise UserError(f"cohort.test_from={test_from} leaves nothing to test on, as the data ends on {end}.")
+    periods = _load_period(events, replace(data, end=test_from), configs), _load_period(events, data, configs)
+    cohorts = []
+    for earlier, later in zip(*periods, strict=True):
+        key = earlier.path.name, later.path.name
+        path = _cached(events, data, "cohort", key, partial(join_periods, earlier, later, test_from))
+        cohorts.append(replace(earlier, path=path))
+    return cohorts
+
+
+def _load_period(events: Events, data: DataConfig, configs: list[CohortConfig]) -> list[Cohort]:
     configs = [with_outcome(config) for config in configs]
     built: dict[int, Path] = {}
 
@@ -105,7 +124,7 @@ def eligible(
     """A row for everyone who can be scored, and everyone else's source_id and reason."""
     from catchfm.cohort.scoring import eligible_rows
 
-    return eligible_rows(events, data, population_config(config), as_of)
+    return eligible_rows(events, data, replace(population_config(config), test_from=None), as_of)
 
 
 def _cohort_key(data: DataConfig, config: CohortConfig) -> object:

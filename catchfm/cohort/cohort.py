@@ -80,6 +80,8 @@ class Cohort:
         if not audit["patients_with_outcome"]:
             return "no patient has the outcome, so check cohort.task, cohort.confirm and, for bare codes, data.system"
         steps = part["attrition"]
+        if audit.get("test_from"):
+            return f"move cohort.test_from={audit['test_from']} so that a whole outcome window lies on each side of it"
         emptied = next((step["step"] for step in steps[1:] if not step["rows"]), None)
         cause = f"no row is left at the step '{emptied}', so " if emptied else ""
         matching = "widen the cohort.match_* tolerances, " if part.get("unmatched_cases") else ""

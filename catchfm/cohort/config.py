@@ -6,7 +6,7 @@ from math import isclose
 from pathlib import Path
 from typing import Any
 
-from catchfm.base.schema import Role, setting
+from catchfm.base.schema import Role, setting, typed_date
 from catchfm.errors import UserError, require_one_of
 
 SPLITS = ("train", "tuning", "held_out")
@@ -46,7 +46,7 @@ class CohortConfig:
     horizon_months: int = 12
     history_months: int = setting(WHOLE_RECORD, Role.KEPT_IN_TESTS)
     min_history_months: int = 12
-    min_age: int = setting(18, Role.DESIGN_ONLY)
+    min_age: int = 18
     max_age: int | None = None
     sex: str | None = None  # by default, the task's
     require: list[str] = setting([])
@@ -59,6 +59,7 @@ class CohortConfig:
     fold: int | None = setting(None, Role.DESIGN_ONLY)
     sampling: str = setting("yearly", Role.DESIGN_ONLY)
     seen_within_months: int | None = None  # 60 where cover is recorded, and 24 where it is not
+    test_from: str | None = None  # nothing that is fitted sees a later day, and held_out has no earlier time
     history_from: str = "cover"  # `record` also counts the records from before a person's cover began
     censoring: str = "inferred"  # `recorded` takes no silence for leaving, and `none` makes leavers negatives
 
@@ -79,7 +80,7 @@ class CohortConfig:
     widen: int = setting(0, Role.DESIGN_ONLY)
     seed: int = setting(0, Role.DESIGN_ONLY)
 
-    # The task's recipe as `resolved` read it, so that a saved model needs no file.
+    # The task's recipe as `with_outcome` read it, so that a saved model needs no file.
     outcome: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
@@ -87,6 +88,13 @@ class CohortConfig:
         self.labels = _one_or_several(self.labels, "cohort.labels")
         if not self.task and not self.labels:
             self.task = "lung"
+        if self.test_from:
+            self.test_from = typed_date(str(self.test_from), "cohort.test_from").isoformat()
+            if self.labels or self.folds:
+                raise UserError(
+                    "cohort.test_from cannot be used with cohort.folds, or with cohort.labels, which do not say when "
+                    "each outcome became known: remove one of them."
+                )
         self.sex = self.sex and spelt_sex(self.sex, "cohort.sex")
         for key in ("require", "exclude"):
             require_codes(getattr(self, key), f"cohort.{key}")
@@ -172,8 +180,10 @@ def require_codes(codes: object, key: str) -> None:
 
 def _one_or_several(value: object, key: str) -> str | list[str] | None:
     """A list of one acts as that one."""
-    values = value if isinstance(value, list | tuple) else [value] * bool(value)
+    if not value:
+        return None
+    values = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(each, str | Path | int) and each != "" for each in values):
         raise UserError(f"{key} must be a name or a path, or a list of them such as [a,b].")
     texts = list(dict.fromkeys(map(str, values)))
-    return texts if len(texts) > 1 else next(iter(texts), None)
+    return texts if len(texts) > 1 else texts[0]

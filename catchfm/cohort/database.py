@@ -39,6 +39,18 @@ class CohortDatabase:
         return self.span.end
 
     @property
+    def is_before_test(self) -> bool:
+        """Whether this is the period up to cohort.test_from, which knows not even of a later death or end of cover."""
+        return self.config.test_from == str(self.end)
+
+    @property
+    def first_time(self) -> date:
+        """The earliest t of any row."""
+        return (
+            date.fromisoformat(self.config.test_from) if self.config.test_from and not self.is_before_test else date.min
+        )
+
+    @property
     def seen_within_months(self) -> int:
         usual = 60 if self.span.has_cover else 24
         return min(self.config.seen_within_months or usual, self.config.history_months)
@@ -55,6 +67,7 @@ class CohortDatabase:
             **vars(self.config),
             "event_files": self.event_files,
             "seen_within_months": self.seen_within_months,
+            "first_time": self.first_time,
             "end": self.end or date.max,
             "outcomes_from": date.fromisoformat(self.events.info.get("outcomes_from") or "0001-01-01"),
             **values,

@@ -50,4 +50,6 @@ def population_config(config: CohortConfig) -> CohortConfig:
     if not config.case_control:
         return config
     defaults = CohortConfig()
-    return replace(config, **{key: getattr(defaults, key) for key in keys_with(CohortConfig, Role.DESIGN_ONLY)})
+    rules = {key: getattr(defaults, key) for key in keys_with(CohortConfig, Role.DESIGN_ONLY)}
+    # A paper may take in children, whom no list should. An older limit is the programme's own.
+    return replace(config, **rules, min_age=max(config.min_age, defaults.min_age))

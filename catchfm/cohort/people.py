@@ -62,6 +62,8 @@ def summarise_people(
     """
     classify_codes(db, outcomes)
     _reduce_to_days(db, len(outcomes))
+    if db.is_before_test:
+        db.run("DELETE FROM days WHERE day > $end")
     db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
     db.create("cover", _COVER, has_cover=db.span.has_cover)
     db.create(

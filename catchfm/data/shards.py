@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -157,13 +157,24 @@ def day_number(day: date | None) -> int:
     return ((day or date.max) - date(1970, 1, 1)).days
 
 
-def load_shards(events: Events, cache: Path) -> Shards:
+class Embargo(NamedTuple):
+    """These patients' events after this day are kept out of the shards, and so from all that is fitted on them."""
+
+    day: date
+    subject_ids: np.ndarray
+
+
+def load_shards(events: Events, cache: Path, embargo: Embargo | None = None) -> Shards:
     code = [Path(__file__).with_name(name) for name in ("shards.py", "archive.py", "value_kinds.py")]
-    key = events.path.name, storage.code_digest(*code)
-    return Shards(storage.cached(cache, "shards", key, lambda folder: _write(events, folder)))
+    key = (
+        events.path.name,
+        storage.code_digest(*code),
+        embargo and (embargo.day, storage.array_digest(embargo.subject_ids)),
+    )
+    return Shards(storage.cached(cache, "shards", key, lambda folder: _write(events, embargo, folder)))
 
 
-def _write(events: Events, folder: Path) -> None:
+def _write(events: Events, embargo: Embargo | None, folder: Path) -> None:
     codes = _number_codes(events.codes)
     pq.write_table(codes, folder / "codes.parquet")
     parts = []
@@ -173,6 +184,9 @@ def _write(events: Events, folder: Path) -> None:
     is_attribute = _is_attribute(codes)
     with ArchiveWriter(folder) as archive, progress("Writing shards", events.info["events"]) as advance:
         for rows in _whole_patients(events.files, codes["code"], kinds):
+            if embargo:
+                is_later = rows["time"] // _MICROSECONDS_A_DAY > day_number(embargo.day)
+                rows["code"][is_later & np.isin(rows["subject_id"], embargo.subject_ids)] = _UNUSED
             index, records = _split_records(rows, is_attribute)
             checksum = zlib.crc32(records.data, zlib.crc32(index.data, checksum))
             _write_members(archive, index, records)

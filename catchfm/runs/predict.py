@@ -97,7 +97,8 @@ class Predictions:
         if not (places := config.evaluation.places):
             return config.evaluation.flagged_share
         span = Span(self.data.events, config.data)
-        people, _ = eligible(span.events, config.data, population_config(config.cohort), span.scoring_day)
+        day = self.data.end if config.cohort.test_from else None
+        people, _ = eligible(span.events, config.data, population_config(config.cohort), day or span.scoring_day)
         return min(places / max(len(people), 1), _MOST_FLAGGED)
 
     def _eligible(self, split: str) -> pa.Table:

@@ -14,10 +14,10 @@ from catchfm.base.ranks import FIRST_RANK
 from catchfm.cohort.build import load_cohorts, load_splits
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import SPLITS
-from catchfm.config import Config
+from catchfm.config import Config, portable
 from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.samples import Samples
-from catchfm.data.shards import Shards, load_shards
+from catchfm.data.shards import Embargo, Shards, load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import TooFewCases, UserError
 from catchfm.report.data_page import write_data_page
@@ -69,7 +69,8 @@ class Prepared:
     @property
     def end(self) -> date | None:
         """The last day that pretraining may read."""
-        return date.fromisoformat(self.config.data.end) if self.config.data.end else None
+        day = self.config.cohort.test_from or self.config.data.end
+        return date.fromisoformat(day) if day else None
 
     def patients(self, *splits: str) -> pa.Table:
         return self.splits.filter(pc.field("split").isin(splits))
@@ -104,12 +105,17 @@ def prepare(
     else:
         cohorts = load_cohorts(events, config.data, config.cohort)
         splits = next(iter(cohorts.values())).splits()
-    return Prepared(config, events, cohorts, splits, mapped_shards(events, config, vocabulary))
+    embargo = None
+    if config.cohort.test_from:
+        fitted_on = splits.filter(pc.field("split") != "held_out")["subject_id"].to_numpy()
+        embargo = Embargo(date.fromisoformat(config.cohort.test_from), fitted_on)
+    return Prepared(config, events, cohorts, splits, mapped_shards(events, config, vocabulary, embargo))
 
 
 def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None, events: Events | None) -> Prepared:
     """The same for a run's folder, which records the settings and the data, or else holds the run to those it has."""
     folder.require_same_config(config)
+    _require_blind_start(config)
     page = folder.data_page if FIRST_RANK and not folder.has_results else None
     data = prepare(folder.under_its_rules(config), vocabulary, page, events)
     if config.evaluation.subgroups:
@@ -124,8 +130,27 @@ def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None
     return data
 
 
-def mapped_shards(events: Events, config: Config, vocabulary: Vocabulary | None) -> Shards:
-    return with_mapping(load_shards(events, config.cache), vocabulary, config.vocabulary.code_map)
+def _require_blind_start(config: Config) -> None:
+    """Weights from an earlier run on the same records must not have read past cohort.test_from either."""
+    if not (config.cohort.test_from and config.pretrain.start_from):
+        return
+    start = Path(config.pretrain.start_from).expanduser()
+    for run in map(RunFolder, (start, start.parent)):
+        if run.config_file.exists():
+            then = run.settings()
+            read_to = then["cohort"].get("test_from") or then["data"]["end"] or "9999"
+            if then["data"]["path"] == portable(config)["data"]["path"] and read_to > config.cohort.test_from:
+                raise UserError(
+                    f"The weights of pretrain.start_from have seen these records after {config.cohort.test_from}: "
+                    "pretrain with that cohort.test_from too."
+                )
+            return
+
+
+def mapped_shards(
+    events: Events, config: Config, vocabulary: Vocabulary | None, embargo: Embargo | None = None
+) -> Shards:
+    return with_mapping(load_shards(events, config.cache, embargo), vocabulary, config.vocabulary.code_map)
 
 
 def print_prepared(data: Prepared) -> None:

@@ -97,7 +97,9 @@ def _pretraining_alone(config: Config) -> Config:
     rules = config.cohort
     plugin = plugin_class(config.model["name"])
     if rules.pretrain_fraction or not rules.folds:
-        rules = CohortConfig(split_fractions=rules.split_fractions, pretrain_fraction=rules.pretrain_fraction)
+        rules = CohortConfig(
+            split_fractions=rules.split_fractions, pretrain_fraction=rules.pretrain_fraction, test_from=rules.test_from
+        )
     assert issubclass(plugin, Decoder)
     defaults = asdict(plugin.Config())
     model = config.model | {key: defaults[key] for key in plugin.fine_tuning_only}

@@ -62,6 +62,8 @@ def _shared_rules(db: CohortDatabase) -> list[Rule]:
     rules = eligibility(db)
     if since := db.events.info.get("outcomes_from"):
         rules.insert(0, Rule(f"Index date from {since} on", "index_date >= $outcomes_from"))
+    if config.test_from and not db.is_before_test:
+        rules.insert(0, Rule(f"Assessed from {config.test_from} on", "t >= $first_time"))
     if config.enrolment_months and db.span.has_cover:
         covered = "covered_from <= index_date - to_months($enrolment_months) AND covered_to >= index_date - 1"
         rules.append(Rule(f"Covered throughout the {config.enrolment_months} months before the index date", covered))

@@ -32,7 +32,7 @@ _YEAR_ENDS = f"""
         FROM range(1, 9999) AS all_years(year)
     )
     SELECT subject_id, t, t AS last_day, gap_end, window_end FROM years JOIN calendar USING (year)
-    WHERE t <= observed_to AND window_end <= last_window_end AND gap_end + 1 >= $outcomes_from
+    WHERE t BETWEEN $first_time AND observed_to AND window_end <= last_window_end AND gap_end + 1 >= $outcomes_from
 """
 # What the tasks' rules and rows read, in the order of the rows.
 _ELIGIBLE = """
