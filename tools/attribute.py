@@ -23,7 +23,7 @@ def command(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="tree_shap, integrated_gradients, gradient_shap, deep_lift_shap or shapley_sampling. "
+            help="by_members, tree_shap, integrated_gradients, gradient_shap, deep_lift_shap or shapley_sampling. "
             "The default is the first that the model has.",
         ),
     ] = None,

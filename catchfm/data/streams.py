@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -30,11 +30,18 @@ class Stream(Protocol):
 
     items_per_epoch: float
 
-    def load(self, start: int, stop: int) -> tuple[Any, np.ndarray]:
+    def load(self, start: int, stop: int) -> tuple[Any, Any]:
         """The model input and the targets of those items."""
 
     def targets(self, start: int, stop: int) -> int:
         """How many targets they hold."""
+
+
+class Labelled(NamedTuple):
+    """The targets of samples."""
+
+    labels: Any
+    weights: Any  # for censoring
 
 
 class SampleStream:
@@ -53,10 +60,10 @@ class SampleStream:
         self._order = lru_cache(2)(self._epoch_order)
         self.items_per_epoch: float = len(self._order(0))
 
-    def load(self, start: int, stop: int) -> tuple[Any, np.ndarray]:
+    def load(self, start: int, stop: int) -> tuple[Any, Labelled]:
         rows = self._rows(start, stop)
         inputs = self._stored(rows) if self._stored else self._view(self.samples.cut(rows))
-        return inputs, self.samples.labels[rows].astype(np.float32)
+        return inputs, Labelled(self.samples.labels[rows].astype(np.float32), self.samples.weights[rows])
 
     def targets(self, start: int, stop: int) -> int:
         return stop - start

@@ -17,6 +17,7 @@ from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
 from catchfm.explain.deletion import PatientCodes, leave_one_out_effects, shapley_values
 from catchfm.explain.paths import ArrayPaths, GradientPath, paths_of
+from catchfm.training.combination import Combination
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 
@@ -54,7 +55,10 @@ class Explainer:
     def __init__(self, model: Plugin, method: str | None = None) -> None:
         self.model: Any = model.eval()
         self._paths: Any = paths_of(model) if isinstance(model, GradientPlugin) else None
+        members = model.members if isinstance(model, Combination) else []
+        self._members = [(weight, Explainer(member)) for weight, member in members if weight]
         offered = {
+            "by_members": bool(self._members),
             "tree_shap": hasattr(model, "contributions"),
             "integrated_gradients": self._paths is not None,
             "gradient_shap": self._paths is not None,
@@ -71,7 +75,7 @@ class Explainer:
         if not len(samples):
             return
         first = 0
-        needs_gradients = self._paths is not None
+        needs_gradients = any(explainer._paths is not None for _, explainer in self._members or [(1, self)])
         budget = 1 << 13 if needs_gradients and self.model.device.type == "cpu" else 1 << 17
         for histories in samples.batches():
             for rows in batches_of(histories.lengths, budget):
@@ -84,6 +88,8 @@ class Explainer:
 
     def ranking(self, histories: Histories) -> np.ndarray:
         """A cheap value for each event, which puts a history's codes in order but need not add up."""
+        if self.method == "by_members":
+            return np.sum([weight * explainer.ranking(histories) for weight, explainer in self._members], 0)
         if self.method == "integrated_gradients":
             path = self._paths(histories)
             return path.by_event(_integrate(path, _QUICK_STEPS))
@@ -94,6 +100,16 @@ class Explainer:
 
     def score(self, histories: Histories) -> np.ndarray:
         return self.model.score(histories)
+
+    def _by_members(self, histories: Histories) -> Attribution:
+        """Log-odds are a weighted sum of the members', and so are contributions. The error is the worst member's."""
+        parts = [(weight, explainer(histories)) for weight, explainer in self._members]
+        return Attribution(
+            events=np.sum([weight * part.events for weight, part in parts], 0),
+            remainder=np.sum([weight * part.remainder for weight, part in parts], 0) + self.model.features["bias"],
+            log_odds=self.score(histories),
+            error=np.max([part.error for _, part in parts], 0),
+        )
 
     def _tree_shap(self, histories: Histories) -> Attribution:
         view = self.model.view()

@@ -15,6 +15,7 @@ from catchfm.base.progress import progress
 from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
 from catchfm.explain.people import People
+from catchfm.training.combination import Combination
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 
@@ -25,10 +26,12 @@ class Embedder:
     """The gradient of a sample's log-odds by the prediction layer's weights.
 
     That is the layer's input wherever it is applied once, as to an EOS state, and the pooled inputs wherever its
-    outputs are pooled. The plugin's `head` names that layer.
+    outputs are pooled. The plugin's `head` names that layer. A combination has the embedding of its first network.
     """
 
     def __init__(self, model: Plugin) -> None:
+        if isinstance(model, Combination):
+            model = next((member for _, member in model.members if isinstance(member, GradientPlugin)), model)
         head = model.head(model.network) if isinstance(model, GradientPlugin) else None
         if not isinstance(model, GradientPlugin) or head is None:
             raise UserError("This model has no patient embedding. Use a run of a neural network.")

@@ -12,7 +12,7 @@ from catchfm.errors import UserError
 from catchfm.explain.embeddings import Embedder, write_embeddings
 from catchfm.explain.people import ExplainedRun
 from catchfm.runs.folder import RunFolder
-from catchfm.training.gradient import Decoder
+from catchfm.training.gradient import Decoder, Pretrainable
 from catchfm.training.saved import SavedModel
 from catchfm.training.trainer import on_best_device
 
@@ -50,8 +50,9 @@ def export_checkpoints(run: ExplainedRun, out: Path) -> str:
 
 
 def _embedder(run: ExplainedRun) -> Callable[[Histories], np.ndarray]:
-    model = run.saved.new_model()
-    if isinstance(model, Decoder) and (embed := model.load_pretrained_embedder(run.saved.path)):
+    saved = run.saved.network
+    model = saved.new_model()
+    if isinstance(model, Pretrainable) and (embed := model.load_pretrained_embedder(saved.path)):
         on_best_device(model, run.trainer)
         return embed
     return Embedder(run.model)

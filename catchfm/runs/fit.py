@@ -1,6 +1,6 @@
 """A run's two phases on prepared data, from fresh weights or an earlier run's."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
 from pathlib import Path
@@ -12,15 +12,19 @@ import pyarrow.compute as pc
 
 from catchfm.base import storage
 from catchfm.base.ranks import FIRST_RANK
+from catchfm.cohort.build import load_cohorts
 from catchfm.config import Config
 from catchfm.data.fitted_on import FittedOn
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.follow_up import follow_up_of
+from catchfm.runs.members import member_configs
 from catchfm.runs.prepare import Prepared
 from catchfm.training import phases
-from catchfm.training.gradient import Decoder
+from catchfm.training.combination import Combination
+from catchfm.training.gradient import Decoder, Forecaster, Pretrainable
 from catchfm.training.plugin import Plugin
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
@@ -32,7 +36,12 @@ def new_model(config: Config, vocabulary: Vocabulary) -> Plugin:
 
 
 def pretrains(config: Config) -> bool:
-    return issubclass(plugin_class(config.model["name"]), Decoder) and not config.pretrain.skipped
+    return any(_is_a(each, Pretrainable) and not each.pretrain.skipped for each in _models(config))
+
+
+def learns_outcomes(config: Config) -> bool:
+    """Whether its pretrained weights have seen what became of their patients."""
+    return any(_is_a(each, Forecaster) for each in _models(config))
 
 
 def earlier_vocabulary(config: Config) -> Vocabulary | None:
@@ -75,16 +84,30 @@ def check_model(config: Config) -> None:
     """Refuse what can be refused before any data is read."""
     if config.train.skipped and not pretrains(config):
         raise UserError("There is nothing to do: training has no steps, and nothing is pretrained.")
-    model = new_model(config, Vocabulary.empty())
-    make_trainer(model, config.trainer)
-    if start := _start(config):
-        if not isinstance(model, Decoder) or start.card["plugin"] != config.model["name"]:
+    make_trainer(new_model(config, Vocabulary.empty()), config.trainer)
+    members = member_configs(config)
+    for name, member in members.items():
+        model = new_model(member, Vocabulary.empty())
+        make_trainer(model, member.trainer)
+        if model.stores_training_data:
             raise UserError(
-                f"{config.model['name']} cannot start from the {start.card['plugin']} in pretrain.start_from."
+                f"The model of {name} is its training data, which is never saved: leave it out of model.members."
             )
-        for key in model.architecture:
-            if (needed := getattr(start.config, key)) != config.model[key]:
-                raise UserError(f"The weights of pretrain.start_from need model.{key}={needed}.")
+    if start := _start(config):
+        _check_start(config, start)
+        for name, saved in start.members.items():
+            if name in members and _is_a(members[name], Pretrainable):
+                _check_start(members[name], saved)
+
+
+def _check_start(config: Config, start: SavedModel) -> None:
+    name = config.model["name"]
+    if start.card["plugin"] != name or not any(_is_a(each, Pretrainable) for each in _models(config)):
+        raise UserError(f"{name} cannot start from the {start.card['plugin']} in pretrain.start_from.")
+    plugin = plugin_class(name)
+    for key in plugin.architecture if issubclass(plugin, Pretrainable) else ():
+        if (needed := getattr(start.config, key)) != config.model[key]:
+            raise UserError(f"The weights of pretrain.start_from need model.{key}={needed}.")
 
 
 @dataclass
@@ -103,7 +126,7 @@ class Fitting:
         known = start.vocabulary if start else Vocabulary.empty()
         # A code that comes only after all that the model learns from must count as unknown.
         until = self.data.end if pretrains(self.config) else pc.max(self.data.rows("train")["last_day"]).as_py()
-        patients = self.data.index_rows(*self._vocabulary_splits)
+        patients = self.data.shards.locate(self._learnt_from["subject_id"])
         return known.grown(self.data.shards, patients, self.config.vocabulary, until)
 
     @cached_property
@@ -125,9 +148,9 @@ class Fitting:
 
         summary: dict[str, Any] = {"resumed_from_step": 0, "left_out_as_fitted_on": len(self.seen)}
         if pretrains(self.config):
-            job = self._job("pretrain", start, self.folder.pretrained if labelled else self.folder.model)
+            job = self._job("pretrain", start, self.folder.pretrained if self.data.tasks else self.folder.model)
             summary["resumed_from_step"] += job.steps_done
-            summary["pretrain"] = self._pretrain(job)
+            summary["pretrain"] = _pretraining_summary(self.config, self._pretrain(self.config, job))
             start = SavedModel(job.result)
         if labelled:
             job = self._job("train", start, self.folder.model)
@@ -151,8 +174,8 @@ class Fitting:
 
     def fitted_on(self) -> FittedOn:
         shards = self.data.shards
-        splits = ("pretrain", "train") if self.data.cohort else self._vocabulary_splits
-        record = FittedOn.of(self.data.patients(*splits), shards, pretraining=True)
+        patients = self.data.patients("pretrain", "train") if self.data.cohort else self._learnt_from
+        record = FittedOn.of(patients, shards, pretraining=True)
         if self.data.cohort:
             record += FittedOn.of(self.data.patients("tuning"), shards, pretraining=False)
         return record + self._inherited if self._inherited else record
@@ -164,34 +187,55 @@ class Fitting:
         tuning = self.data.samples(without_patients(self.data.rows("tuning"), self.seen), self.vocabulary)
         if self.config.pretrain.start_from:
             train.require_known_codes()
+            self._require_withheld_unseen()
             require_unseen_cases(self.data, {"tuning": self.seen, "held_out": self.seen})
         return train, tuning
 
-    def _pretrain(self, job: phases.PhaseJob) -> dict[str, Any]:
-        model = self.new_model()
+    def _require_withheld_unseen(self) -> None:
+        if not (self._inherited and len(self._withheld)):
+            return
+        withheld = self.data.splits.filter(pc.field("subject_id").isin(self._withheld))
+        if seen := len(self._inherited.among(withheld, self.data.shards)):
+            raise UserError(
+                f"The weights of pretrain.start_from have learnt the outcomes of {seen:,} patients whose labels "
+                "train.label_fraction withholds. Leave out one of the two keys."
+            )
+
+    def _pretrain(self, config: Config, job: phases.PhaseJob) -> SavedModel:
+        model = new_model(config, self.vocabulary)
+        if job.result.exists():
+            return SavedModel(job.result)
+        if isinstance(model, Combination):
+            members = {name: member for name, member in member_configs(config).items() if pretrains(member)}
+            saved = {name: self._pretrain(member, _member_job(job, name, member)) for name, member in members.items()}
+            return phases.publish_pretrained(model, saved, job)
+        if isinstance(model, Forecaster):
+            tasks = list((self.data.tasks or load_cohorts(self.data.events, config.data, config.cohort)).values())
+            patients = {"train": self._learnt_from, "tuning": self.data.patients("tuning")}
+            train, tuning = (
+                follow_up_of(self.data, tasks, people["subject_id"].combine_chunks(), split, self.vocabulary)
+                for split, people in patients.items()
+            )
+            return phases.pretrain_on_outcomes(model, train, tuning, config.pretrain, job)
         assert isinstance(model, Decoder)
-        records = self.data.records(self.config.cohort.pretrain_split, self.vocabulary)
-        tuning = self.data.records("tuning", self.vocabulary)
-        saved = phases.pretrain(model, records, tuning, self.config.pretrain, job)
-        state = saved.card["training"]
-        _, last_loss = state["curves"]["tuning_loss"][-1]
-        return {
-            "loss": last_loss,
-            "vocabulary_size": len(saved.vocabulary),
-            "steps": state["step"],
-            "tokens": state["step"] * self.config.pretrain.batch_size * model.record_view().context,
-            "seconds": state["seconds"],
-            **_speed(state, "tokens"),
-        }
+        records = self.data.records(config.cohort.pretrain_split, self.vocabulary)
+        return phases.pretrain(model, records, self.data.records("tuning", self.vocabulary), config.pretrain, job)
 
     def _train(self, model: Plugin, train: Samples, tuning: Samples, job: phases.PhaseJob) -> dict[str, Any]:
-        state = phases.train(model, train, tuning, self.config.train, job).card["training"]
+        if isinstance(model, Combination) and not job.result.exists():
+            members = {}
+            for name, member in member_configs(self.config).items():
+                own_job = _member_job(job, name, member)
+                members[name] = phases.train(new_model(member, self.vocabulary), train, tuning, member.train, own_job)
+            model.hold(members)
+        saved = phases.train(model, train, tuning, self.config.train, job)
+        state = saved.card["training"]
         if model.stores_training_data:
             self._unsaved_model = model
         return {
             "steps": state["step"],
             "best_step": state["best_step"],
-            "seconds": state["seconds"],
+            "seconds": _seconds(saved),
             "rows": len(train),
             "cases": int(train.labels.sum()),
             **_speed(state, "samples"),
@@ -208,10 +252,26 @@ class Fitting:
             return everyone.in_pretraining().inherited()
         return everyone.inherited()
 
-    @property
-    def _vocabulary_splits(self) -> tuple[str, ...]:
-        """Weights that pretrain on patients set aside owe nothing to the others, so any fold may start from them."""
-        return (self.config.cohort.pretrain_split,) if pretrains(self.config) else ("pretrain", "train")
+    @cached_property
+    def _learnt_from(self) -> pa.Table:
+        """The patients of the vocabulary and of pretraining.
+
+        A decoder that pretrains on patients set aside owes nothing to the others, so any fold may start from it.
+        """
+        if pretrains(self.config) and not learns_outcomes(self.config):
+            return self.data.patients(self.config.cohort.pretrain_split)
+        return without_patients(self.data.patients("pretrain", "train"), self._withheld)
+
+    @cached_property
+    def _withheld(self) -> pa.Array:
+        """For a model that learns outcomes: all who lie outside any task's labelled share, as records show labels."""
+        fraction = self.config.train.label_fraction
+        withheld = np.zeros(0, np.int64)
+        if fraction < 1 and learns_outcomes(self.config):
+            for rows in (task.rows("train") for task in self.data.tasks.values()):
+                kept = labelled_share(rows, fraction, self.config.seed)
+                withheld = np.union1d(withheld, np.setdiff1d(rows["subject_id"], kept["subject_id"]))
+        return pa.array(withheld)
 
     def _job(self, phase: str, start: SavedModel | None, result: Path) -> phases.PhaseJob:
         return phases.PhaseJob(
@@ -224,6 +284,43 @@ class Fitting:
             result=result,
             specificity=self.config.evaluation.specificity,
         )
+
+
+def _models(config: Config) -> list[Config]:
+    """A combination's members, or else the model itself."""
+    return list(member_configs(config).values()) or [config]
+
+
+def _is_a(config: Config, base: type[Plugin]) -> bool:
+    return issubclass(plugin_class(config.model["name"]), base)
+
+
+def _member_job(job: phases.PhaseJob, name: str, member: Config) -> phases.PhaseJob:
+    return replace(job.for_member(name, member.model["name"]), trainer=member.trainer)
+
+
+def _pretraining_summary(config: Config, saved: SavedModel) -> dict[str, Any]:
+    """A combination's is that of its first member that pretrains."""
+    if members := saved.members:
+        name = next(iter(members))
+        return _pretraining_summary(member_configs(config)[name], members[name]) | {"seconds": _seconds(saved)}
+    model = saved.new_model()
+    state = saved.card["training"]
+    _, last_loss = state["curves"]["tuning_loss"][-1]
+    items = state["step"] * config.pretrain.batch_size
+    unit, count = ("tokens", items * model.record_view().context) if isinstance(model, Decoder) else ("records", items)
+    return {
+        "loss": last_loss,
+        "vocabulary_size": len(saved.vocabulary),
+        "steps": state["step"],
+        unit: count,
+        "seconds": state["seconds"],
+        **_speed(state, unit),
+    }
+
+
+def _seconds(saved: SavedModel) -> float:
+    return saved.card["training"]["seconds"] + sum(map(_seconds, saved.members.values()))
 
 
 def _start(config: Config) -> SavedModel | None:

@@ -18,7 +18,8 @@ from catchfm.config import HOW_ONLY, Config, recorded
 from catchfm.errors import UserError
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.runs.evaluate import evaluate
-from catchfm.runs.fit import pretrains
+from catchfm.runs.fit import learns_outcomes, pretrains
+from catchfm.runs.members import member_configs
 from catchfm.studies.definition import Cell, StudyDefinition
 from catchfm.studies.measuring import FinishedRun, tuning_values
 from catchfm.studies.wording import CHOOSABLE
@@ -83,6 +84,8 @@ class Runner:
     def _plan(self, point: dict[str, Any], config: Config, fold: int | None, repeat: int) -> Plan:
         if fold:
             config = replace(config, cohort=replace(config.cohort, folds=self.study.folds, fold=fold))
+        if learns_outcomes(config) or member_configs(config):  # its pretraining depends on the task or on its members
+            return Plan(point, None, self._placed(replace(config, seed=config.seed + repeat)))
         pretraining = self._placed(_pretraining_alone(config), "-pretrained") if pretrains(config) else None
         start = PretrainConfig(max_steps=0, start_from=pretraining.out if pretraining else config.pretrain.start_from)
         return Plan(point, pretraining, self._placed(replace(config, pretrain=start, seed=config.seed + repeat)))

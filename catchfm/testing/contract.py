@@ -3,6 +3,7 @@
 import pickletools
 import zipfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -68,6 +69,15 @@ class PluginContract:
         shuffled = np.random.default_rng(0).permutation(len(trial.held_out))[:20]
         _assert_same(np.concatenate([_scores(trial, [row]) for row in range(10)]), together[:10])
         _assert_same(_scores(trial, shuffled), together[shuffled])
+
+    def test_scores_many_times_of_a_record_as_it_scores_each_alone(self, trial: Trial) -> None:
+        """One pass over a record must equal scoring each t from a record that is cut at t."""
+        days_earlier = np.array([2000, 500, 60, 59, 0, -30])
+        patients = [planted.DIAGNOSED_TWIN, planted.NO_HISTORY, planted.LONG_HISTORY]
+        repeated = trial.held_out[np.repeat(patients, len(days_earlier))]
+        times = replace(repeated, last_days=repeated.last_days - np.tile(days_earlier, len(patients)))
+        alone = [trial.model.score(times.cut(np.array([row]))) for row in range(len(times))]
+        _assert_same(predict(trial.model, times, {"accelerator": "cpu"}), np.concatenate(alone))
 
     def test_does_not_round_its_scores_under_bf16(self, trial: Trial) -> None:
         """End the network in `catchfm.training.layers.LogOdds`, or many people will tie."""

@@ -100,7 +100,7 @@ class TrainingLog(Callback):
 
         if state.step % self._every == 0 or state.step == self._phase.steps:
             values = {"loss": loss, "gradient_norm": norm, "learning_rate": pending[-1].outputs["learning_rate"]}
-            unit = "tokens" if self._phase.pretraining else "samples"
+            unit = "tokens" if flops else "samples"
             values[f"{unit}_per_second"] = num_targets / seconds
             if flops:
                 values["mfu"] = flops / peak_flops / seconds

@@ -25,6 +25,7 @@ from catchfm.training.execution import Execution
 from catchfm.training.footprint import Footprint, max_sequences
 from catchfm.training.hardware import Devices
 from catchfm.training.layers import LogOdds
+from catchfm.training.outcomes import FollowUp
 from catchfm.training.steps import Phase, TrainingSteps
 
 WEIGHTS = "weights.safetensors"
@@ -85,7 +86,9 @@ class GradientPlugin(TrainingSteps):
 
     def network_for(self, phase: Phase) -> nn.Module:
         """That phase's network, with its frozen weights marked."""
-        network = self.build()
+        return self._with_frozen(self.build(), phase)
+
+    def _with_frozen(self, network: nn.Module, phase: Phase) -> nn.Module:
         for name, weight in network.named_parameters():
             if self.lr_multiplier(name, phase) <= 0:
                 weight.requires_grad = False
@@ -174,11 +177,44 @@ class GradientPlugin(TrainingSteps):
         self.network.load_state_dict(load_file(folder / WEIGHTS), assign=True)
 
 
-class Decoder(GradientPlugin):
+class Pretrainable(GradientPlugin):
     """A model that also pretrains on whole records. Its two networks share weights by name."""
 
     # The config keys that a model must share with one whose weights it starts from.
     architecture: ClassVar[tuple[str, ...]] = ()
+
+    def build_pretraining(self) -> nn.Module:
+        """A network from a batch's inputs and targets to the summed loss."""
+        raise NotImplementedError
+
+    def network_for(self, phase: Phase) -> nn.Module:
+        return self._with_frozen(self.build_pretraining() if phase.pretraining else self.build(), phase)
+
+    def load_pretrained_embedder(self, folder: Path) -> Callable[[Histories], np.ndarray] | None:
+        """If `folder` was only pretrained, load its backbone and return a function to (samples, width) embeddings."""
+        return None
+
+    def load_with_zero_head(self, folder: Path) -> None:
+        """Load the fine-tuning network. Weights that `folder` lacks, as pretrained ones lack a head, are zeros."""
+        saved = load_file(folder / WEIGHTS)
+        self.network = self.build()
+        state = {name: saved.get(name, torch.zeros(value.shape)) for name, value in self.network.state_dict().items()}
+        self.network.load_state_dict(state, assign=True)
+
+
+class Forecaster(Pretrainable):
+    """A model that pretrains a hazard head on the outcomes of all the run's tasks, and so has seen their labels."""
+
+    def outcome_stream(self, follow_up: FollowUp, seed: int) -> Stream:
+        raise NotImplementedError
+
+    def fit_pretraining_features(self, follow_up: FollowUp, start_from: Path | None) -> None:
+        """The first step of pretraining, as `fit_features` is of training."""
+
+
+class Decoder(Pretrainable):
+    """A model that pretrains on the next token."""
+
     # The config keys that pretraining never reads, so that runs which differ only in them can share it.
     fine_tuning_only: ClassVar[tuple[str, ...]] = ()
     # Whether samples lie end to end with no padding, so that micro-batches can be filled by tokens.
@@ -190,10 +226,6 @@ class Decoder(GradientPlugin):
     def pretraining_stream(self, records: Samples, seed: int) -> Stream:
         """What pretraining learns from. Its loss on tuning is always that of plain blocks."""
         return BlockStream(records, self.record_view(), seed)
-
-    def build_pretraining(self) -> nn.Module:
-        """A network from tokens and their targets to the summed loss."""
-        raise NotImplementedError
 
     def flops(self, inputs: Any, targets: Tensor) -> float:
         """The FLOPs that pretraining does on this input, forward and backward, without recomputation."""
@@ -214,17 +246,6 @@ class Decoder(GradientPlugin):
     def export_hugging_face(self, folder: Path, out: Path) -> str | None:
         """Write the model in `folder` under `out`, and say what was written. None if it has no Hugging Face form."""
         return None
-
-    def load_pretrained_embedder(self, folder: Path) -> Callable[[Histories], np.ndarray] | None:
-        """If `folder` was only pretrained, load its backbone and return a function to (samples, width) embeddings."""
-        return None
-
-    def load_with_zero_head(self, folder: Path) -> None:
-        """Load the fine-tuning network. Weights that `folder` lacks, as pretrained ones lack a head, are zeros."""
-        saved = load_file(folder / WEIGHTS)
-        self.network = self.build()
-        state = {name: saved.get(name, torch.zeros(value.shape)) for name, value in self.network.state_dict().items()}
-        self.network.load_state_dict(state, assign=True)
 
     def count_tokens(self, histories: Histories) -> np.ndarray:
         view = self.record_view()
@@ -276,14 +297,6 @@ class Decoder(GradientPlugin):
 
         sequences = max(max_sequences(needed_bytes, context, devices), 1)
         return MicroBatchLimit(sequences * context, self.count_tokens)
-
-    def network_for(self, phase: Phase) -> nn.Module:
-        return self.build_pretraining() if phase.pretraining else super().network_for(phase)
-
-    def loss_and_log_odds(self, inputs: Any, targets: Tensor) -> tuple[Tensor, Tensor | None]:
-        if self.phase.pretraining:
-            return self.network(inputs, targets), None
-        return super().loss_and_log_odds(inputs, targets)
 
 
 def count_weights(module: nn.Module) -> int:

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import perf_counter
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from lightning import Trainer
+from scipy.special import logit
 
 from catchfm.base import storage
 from catchfm.base.progress import console, progress
@@ -18,10 +19,12 @@ from catchfm.data.samples import Samples
 from catchfm.data.streams import BlockStream, SampleStream, Stream
 from catchfm.errors import UserError
 from catchfm.training.checkpoints import Checkpoints, TrainingState, written_together
+from catchfm.training.combination import Combination
 from catchfm.training.config import MAX_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
-from catchfm.training.gradient import Decoder, GradientPlugin
+from catchfm.training.gradient import Decoder, Forecaster, GradientPlugin
 from catchfm.training.hardware import Devices
 from catchfm.training.loop import fit_by_gradients
+from catchfm.training.outcomes import FollowUp
 from catchfm.training.plugin import FittedPlugin, Plugin
 from catchfm.training.saved import SavedModel, save_model
 from catchfm.training.steps import Phase
@@ -45,6 +48,17 @@ class PhaseJob:
     def start_folder(self) -> Path | None:
         return self.start_from.path if self.start_from else None
 
+    def for_member(self, name: str, plugin: str) -> "PhaseJob":
+        """The same phase for one member of a combination, whose work is kept among this job's checkpoints."""
+        return replace(
+            self,
+            plugin=plugin,
+            start_from=self.start_from.members.get(name) if self.start_from else None,
+            checkpoints=self.checkpoints / "members" / name / "checkpoints",
+            logs=self.logs / name,
+            result=self.checkpoints / "members" / name / "model",
+        )
+
     @property
     def steps_done(self) -> int:
         if self.result.exists():
@@ -55,10 +69,7 @@ class PhaseJob:
 def pretrain(model: Decoder, records: Samples, tuning: Samples, config: PretrainConfig, job: PhaseJob) -> SavedModel:
     if job.result.exists():
         return SavedModel(job.result)
-    if not (len(records) and len(tuning)):
-        raise UserError(
-            f"Pretraining needs patients with records in two splits, and has {len(records)} and {len(tuning)}."
-        )
+    _require_records(records, tuning)
     view = model.record_view()
     stream = model.pretraining_stream(records, job.seed)
     if note := budget_note(model, config, stream.items_per_epoch):
@@ -66,6 +77,33 @@ def pretrain(model: Decoder, records: Samples, tuning: Samples, config: Pretrain
     tuning_stream = BlockStream(tuning, view, seed=0, repeat=False)
     _fit_network(model, stream, tuning_stream, config, job, tokens_per_item=view.context)
     return SavedModel(job.result)
+
+
+def pretrain_on_outcomes(
+    model: Forecaster, train: FollowUp, tuning: FollowUp, config: PretrainConfig, job: PhaseJob
+) -> SavedModel:
+    """The loss on `tuning` is only reported: it chooses nothing."""
+    if job.result.exists():
+        return SavedModel(job.result)
+    _require_records(train.records, tuning.records)
+    model.fit_pretraining_features(train, job.start_folder)
+    _fit_network(model, model.outcome_stream(train, job.seed), model.outcome_stream(tuning, 0), config, job)
+    return SavedModel(job.result)
+
+
+def publish_pretrained(model: Combination, members: dict[str, SavedModel], job: PhaseJob) -> SavedModel:
+    """Save a combination's pretrained members as one model, with the curves of the first."""
+    model.hold(members)
+    _, publish = _start_job(model, job)
+    publish(TrainingState(curves=next(iter(members.values())).card["training"]["curves"]))
+    return SavedModel(job.result)
+
+
+def _require_records(train: Samples, tuning: Samples) -> None:
+    if not (len(train) and len(tuning)):
+        raise UserError(
+            f"Pretraining needs patients with records in two splits, and has {len(train)} and {len(tuning)}."
+        )
 
 
 def budget_note(model: Decoder, config: PretrainConfig, blocks_per_epoch: float) -> str | None:
@@ -87,6 +125,8 @@ def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig,
     if job.result.exists():
         return SavedModel(job.result)
 
+    samples = samples[np.flatnonzero(samples.weights)]  # the others' labels are unknown
+    tuning = tuning[np.flatnonzero(tuning.weights)]
     # Tuning is downsampled as training is, so that its loss is least where the model is best.
     rng = np.random.default_rng(job.seed)
     all_controls = int((~tuning.labels).sum())
@@ -103,6 +143,7 @@ def train(model: Plugin, samples: Samples, tuning: Samples, config: TrainConfig,
             config,
             job,
             tokens_per_item=_tokens_per_sample(model, stream),
+            base_log_odds=float(logit((samples.labels.sum() + 0.5) / (stream.items_per_epoch + 1))),
             control_weight=all_controls / max(drawn_controls, 1),
         )
     else:
@@ -127,7 +168,8 @@ def _fit_network(
     config: PhaseConfig,
     job: PhaseJob,
     *,
-    tokens_per_item: float,
+    tokens_per_item: float = 0.0,
+    base_log_odds: float = 0.0,
     control_weight: float = 1.0,
 ) -> None:
     trainer, publish = _start_job(model, job)
@@ -140,6 +182,7 @@ def _fit_network(
         devices=Devices.of(trainer),
         tokens_per_item=tokens_per_item,
         specificity=job.specificity,
+        base_log_odds=base_log_odds,
         control_weight=control_weight,
     )
     fit_by_gradients(trainer, model, phase, train, tuning, Checkpoints(job.checkpoints), publish)

@@ -13,10 +13,12 @@ from catchfm.base.ranks import FIRST_RANK
 from catchfm.base.schema import typed
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
+from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 from catchfm.training.registry import plugin_class
 
-FORMAT = 1
+FORMAT = 2
+MEMBERS = "members"
 _CARD = "model.json"
 _VOCABULARY = "vocabulary.parquet"
 
@@ -71,6 +73,22 @@ class SavedModel:
     def vocabulary(self) -> Vocabulary:
         self.verify()
         return Vocabulary.load(self.path / _VOCABULARY)
+
+    @property
+    def members(self) -> dict[str, "SavedModel"]:
+        """The models that a combination holds, by name. A pretrained one holds only those that pretrain."""
+        held = [
+            name
+            for name in self.card["features"].get(MEMBERS, ())
+            if f"{MEMBERS}/{name}/{_CARD}" in self.card["checksums"]
+        ]
+        return {name: SavedModel(self.path / MEMBERS / name) for name in held}
+
+    @property
+    def network(self) -> "SavedModel":
+        """A combination's first network, and otherwise this model."""
+        members = self.members.values()
+        return next((each for each in members if issubclass(plugin_class(each.card["plugin"]), GradientPlugin)), self)
 
     def new_model(self) -> Plugin:
         """A plugin with this one's config and vocabulary, and no weights."""

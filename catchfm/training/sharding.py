@@ -119,5 +119,5 @@ def _fill(name: str, module: nn.Module, initialise: Callable[[str, nn.Module], N
     for key, weight in module.named_parameters(name, recurse=False):
         if key in names:
             # A grown vocabulary has further rows, which keep their fresh values.
-            value = saved.get_tensor(key)
+            value = saved.get_tensor(key)[: len(weight)]  # a hazard head may have fewer outcomes than before
             weight[: len(value)] = value

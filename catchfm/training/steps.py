@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 from torchmetrics import SumMetric
 
 from catchfm.data.module import Step
@@ -30,6 +31,7 @@ class Phase:
     devices: Devices = Devices()  # noqa: RUF009 (it is frozen)
     tokens_per_item: float = 0.0  # of a decoder, on average
     specificity: float = 0.99  # at which sensitivity is measured on tuning
+    base_log_odds: float = 0.0  # of a case among the samples that are drawn
     control_weight: float = 1.0  # how many tuning controls each one that was drawn stands for
 
     @property
@@ -63,10 +65,12 @@ class TrainingSteps(Plugin):
         """Lightning's hooks take no arguments of ours, so this comes before `Trainer.fit`."""
         self._phase = phase
 
-    def loss_and_log_odds(self, inputs: Any, targets: Tensor) -> tuple[Tensor, Tensor | None]:
+    def loss_and_log_odds(self, inputs: Any, targets: Any) -> tuple[Tensor, Tensor | None]:
         """The summed loss of a micro-batch, and its (samples,) log-odds if the phase has them."""
+        if self.phase.pretraining:
+            return self.network(inputs, targets), None
         log_odds = self.network(inputs).float()
-        return nn.functional.binary_cross_entropy_with_logits(log_odds, targets, reduction="sum"), log_odds
+        return binary_cross_entropy_with_logits(log_odds, targets.labels, targets.weights, reduction="sum"), log_odds
 
     def training_step(self, step: Step) -> dict[str, Any]:
         """The host never waits for the device here, so it can queue the next step's work meanwhile.
@@ -110,7 +114,8 @@ class TrainingSteps(Plugin):
                 self.tuning_loss.update(loss * batch.loss_weight)
                 if log_odds is not None:
                     rows = slice(0, 0) if batch.is_dummy else slice(None)
-                    self.tuning_metrics.update(log_odds[rows].double().sigmoid(), batch.targets[rows])
+                    labels, weights = batch.targets
+                    self.tuning_metrics.update(log_odds[rows].double().sigmoid(), labels[rows], weights[rows])
         self.tuning_targets += step.num_targets
 
     def on_validation_epoch_end(self) -> None:

@@ -14,10 +14,11 @@ from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError, unknown
 from catchfm.runs.config import config_of_run
-from catchfm.runs.fit import without_patients
+from catchfm.runs.fit import learns_outcomes, without_patients
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.members import member_configs
 from catchfm.runs.prepare import Prepared, prepare
-from catchfm.training.gradient import Decoder, GradientPlugin
+from catchfm.training.gradient import GradientPlugin, Pretrainable
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
 from catchfm.transfer.leaderboard import TASKS, measure, write_results
@@ -25,7 +26,7 @@ from catchfm.transfer.learners import METHODS, Learners
 from catchfm.transfer.shots import ALL, as_meds_labels, draw_shots, read_shots
 
 # The count baselines use no weights, so any run will do for them.
-_NEEDED_BASES = {"probe": GradientPlugin, "fine_tune": Decoder}
+_NEEDED_BASES = {"probe": GradientPlugin, "fine_tune": Pretrainable}
 
 
 def few_shot(
@@ -39,13 +40,15 @@ def few_shot(
     benchmark: Path | None = None,
 ) -> str:
     """Write the results in `out`, and return the main ones in words. `benchmark` is one of EHRSHOT's task folders."""
-    weights = SavedModel(RunFolder(path).earliest_model)
+    saved = SavedModel(RunFolder(path).earliest_model)
+    weights = saved.network
     _check(weights, methods, ks, replicates, out)
-    run = RunFolder(weights.path.resolve().parent)
+    run = RunFolder(saved.path.resolve().parent)
     fitted_on = FittedOn.load(run.fitted_on)
     own = config_of_run(run.path, (), "few_shot", ())
-    pretrained = weights.path.name == run.pretrained.name or own.train.skipped
+    pretrained = saved.path.name == run.pretrained.name or own.train.skipped
     config, benchmark = _config(run, overrides, out, benchmark)
+    config = next((member for name, member in member_configs(config).items() if name == weights.path.name), config)
     data = prepare(config, weights.vocabulary)
     assert data.cohort
     data.cohort.require_cases()
@@ -55,7 +58,7 @@ def few_shot(
     everyone = data.cohort.population("held_out")
     record = fitted_on.in_pretraining() if pretrained else fitted_on
     test = _unseen(everyone, "held_out", record, data)
-    if not pretrained:
+    if not pretrained or learns_outcomes(own):
         # Weights that have learnt from these patients' labels would have had more than k of them.
         train = _unseen(train, "train", record, data)
         tuning = _unseen(tuning, "tuning", record, data)
@@ -103,7 +106,9 @@ def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], repli
         if method not in METHODS:
             raise unknown("method", method, METHODS)
         if method in _NEEDED_BASES and not issubclass(plugin_class(name), _NEEDED_BASES[method]):
-            raise UserError(f"The weights of {name} cannot be used by --method {method}: give the run of a decoder.")
+            raise UserError(
+                f"The weights of {name} cannot be used by --method {method}: give the run of a model that pretrains."
+            )
     if replicates < 1 or not ks or any(k < 1 and k != ALL for k in ks):
         raise UserError("--replicates and each --k must be 1 or more.")
     if out.is_file():

@@ -20,7 +20,7 @@ from catchfm.data.vocabulary import Vocabulary
 from catchfm.explain.embeddings import Embedder, embedded_batches
 from catchfm.runs.prepare import Prepared
 from catchfm.training import phases
-from catchfm.training.gradient import Decoder
+from catchfm.training.gradient import Pretrainable
 from catchfm.training.prediction import predict
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
@@ -141,7 +141,7 @@ class Learners:
 
     def _frozen_model(self) -> Any:
         model = self._new_model()
-        if not isinstance(model, Decoder):
+        if not isinstance(model, Pretrainable):
             return self.weights.load()
         model.load_with_zero_head(self.weights.path)  # only the head's input is wanted
         return model

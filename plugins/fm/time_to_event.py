@@ -82,6 +82,7 @@ def time_to_event_batch(
     records: Histories, offsets: np.ndarray, view: Callable[[Histories], Tokens], outcome_of: np.ndarray
 ) -> TimeToEventBatch:
     """A record's forecasts are made `offsets` days before its end, and in each earlier year that has some history."""
+    records = records.without_attributes
     outcome = outcome_of[records.codes]
     onsets = np.full((len(records), OUTCOMES), -1, np.int32)
     coded = outcome >= 0

@@ -79,7 +79,7 @@ def test_each_epoch_has_every_case_and_other_negatives(records):
         samples, lambda histories: histories.days_before[np.cumsum(histories.lengths) - 1] // 100, 0, 3
     )
     assert stream.items_per_epoch == 16
-    (first, labels), (second, _) = stream.load(0, 16), stream.load(16, 32)
+    (first, (labels, _)), (second, _) = stream.load(0, 16), stream.load(16, 32)
     assert sorted(first[labels == 1]) == [0, 1, 2, 3]
     assert len(set(first)) == 16
     assert set(range(4)) <= set(second) != set(first)

@@ -8,6 +8,8 @@ SMALL = {
         *("model.embedding_rate=1", "pretrain.max_steps=2", "pretrain.eval_batches=1", "train.learning_rate=0.02"),
         "model.forecast_records=4",
     ],
+    "hazard": [*QUICK, "pretrain.max_steps=30", "pretrain.batch_size=32", "pretrain.learning_rate=0.01"],
+    "ensemble": [*QUICK, "pretrain.max_steps=30", "pretrain.batch_size=32", "model.overrides.lightgbm.model.rounds=40"],
     "lumic": [*QUICK, "train.learning_rate=0.003", "model.codes=4", "model.months=8"],
     "lightgbm": ["model.rounds=40"],
     "xgboost": ["model.rounds=40"],

@@ -8,14 +8,17 @@ from safetensors.torch import load_file
 
 from catchfm import pipeline
 from catchfm.config import load_config
+from catchfm.data.streams import Labelled
 from catchfm.errors import UserError
 from catchfm.runs import plan as planning
 from catchfm.runs.fit import Fitting
 from catchfm.runs.prepare import prepare
 from catchfm.testing.planted import WORK_UP
 from catchfm.training import hardware, phases
-from catchfm.training.config import PhaseConfig
+from catchfm.training.config import PhaseConfig, TrainConfig
+from catchfm.training.gradient import GradientPlugin
 from catchfm.training.saved import SavedModel
+from catchfm.training.steps import Phase
 from tests.training.small import outcome, run
 
 
@@ -138,3 +141,14 @@ def test_a_budget_stops_at_four_epochs_and_says_so(planted_data, tmp_path, monke
     epoch = one_epoch["tokens"]  # rounded up to a whole step
     assert 4 * (epoch - 50 * 64) - 50 * 64 < tokens <= 4 * epoch
     assert sum("stops at 4" in str(words) for words in said) == 1
+
+
+def test_a_sample_of_weight_two_counts_as_two():
+    model = GradientPlugin(None, None)
+    model.network = torch.nn.Identity()
+    model.begin_phase(Phase(TrainConfig(), steps=1, seed=0))
+    log_odds = torch.tensor([0.5, -1.0, 2.0])
+    labels = torch.tensor([1.0, 0.0, 0.0])
+    weighted, _ = model.loss_and_log_odds(log_odds, Labelled(labels, torch.tensor([2.0, 1.0, 0.0])))
+    repeated, _ = model.loss_and_log_odds(log_odds[[0, 0, 1]], Labelled(labels[[0, 0, 1]], torch.ones(3)))
+    torch.testing.assert_close(weighted, repeated)

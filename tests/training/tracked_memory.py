@@ -9,6 +9,7 @@ from torch.distributed._tools.fsdp2_mem_tracker import FSDPMemTracker
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
+from catchfm.data.streams import Labelled
 from catchfm.data.views.tokens import Tokens
 from catchfm.plugins.fm.kernels import attention
 from catchfm.training import sharding
@@ -50,7 +51,9 @@ def tracked_peak(model, phase, sequences, defers_sync):
 
             def one_pass():
                 with torch.autocast("cpu"):
-                    loss, _ = model.loss_and_log_odds(tokens, ids if phase.pretraining else torch.zeros(sequences))
+                    loss, _ = model.loss_and_log_odds(
+                        tokens, ids if phase.pretraining else Labelled(torch.zeros(sequences), None)
+                    )
                 loss.backward()
 
             # The fused update works in place, but on fake tensors the tracker would count DTensor's shape inference.

@@ -1,0 +1,101 @@
+"""Records as visits, with the days on which each record is read. A patient's several samples become one record."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from catchfm.data.ragged import ragged_range
+from catchfm.data.samples import Histories
+from catchfm.training.outcomes import Reads
+
+_MAX_READS = 32  # of one record when scoring, as the work grows with their square
+
+
+class Timelines(NamedTuple):
+    """numpy arrays from a view, and tensors once in a model. A slot is a place in the flattened `slot_days`."""
+
+    codes: Any  # (events,): with the band of any value
+    values: Any  # (events,): normal scores, or 0
+    has_value: Any  # (events,)
+    visit_starts: Any  # (visits,): each one's first event
+    is_visit: Any  # (visits,): 0 for a day of attributes alone
+    visit_slots: Any  # (visits,): the first read that sees it
+    visit_days: Any  # (visits,): how long before that read it is
+    slot_days: Any  # (records, the most reads of one): how long before the record's end each read is
+    read_slots: Any  # (reads,), as are the rest
+    age: Any
+    sex: Any
+
+
+def timelines(records: Histories, reads: Reads) -> Timelines:
+    """Every record must have a read. Events after its last one are dropped."""
+    counts = np.bincount(reads.sample, minlength=len(records))
+    most = int(counts.max(initial=1))
+    read_slots = reads.sample * most + ragged_range(np.zeros_like(counts), counts)
+    slot_days = np.zeros(len(records) * most, np.float32)
+    slot_days[read_slots] = reads.days_before
+
+    seen = records.days_before >= reads.days_before[np.cumsum(counts) - 1][records.sample]
+    if not seen.all():
+        records = records.keep(seen)
+    # A day that has only attributes is read as a visit is, and is not counted as one.
+    event_times = (records.sample << 32) - records.days_before  # with its record in the high bits, time always rises
+    visit_starts = np.flatnonzero(np.diff(event_times, prepend=event_times[:1] - 1))
+    visits_so_far = np.r_[0, np.cumsum(records.opens_visit)]
+    days_before = records.days_before[visit_starts]
+    first_read = np.searchsorted((reads.sample << 32) - reads.days_before, event_times[visit_starts])
+    return Timelines(
+        codes=records.tokens.astype(np.int64),
+        values=np.nan_to_num(records.values),
+        has_value=np.isfinite(records.values).astype(np.float32),
+        visit_starts=visit_starts,
+        is_visit=np.diff(visits_so_far[np.r_[visit_starts, -1]]).astype(np.float32),
+        visit_slots=read_slots[first_read],
+        visit_days=(days_before - reads.days_before[first_read]).astype(np.float32),
+        slot_days=slot_days.reshape(len(records), most),
+        read_slots=read_slots,
+        age=(records.age[reads.sample] - reads.days_before / 365.25).astype(np.float32),
+        sex=records.sex[reads.sample].astype(np.int64),
+    )
+
+
+def sample_timelines(histories: Histories) -> Timelines:
+    """One read for each sample. A sample that is the next one cut short is read from that one's record."""
+    joins_next, days_to_next = _cut_from_next(histories)
+    joins_next[_MAX_READS - 1 :: _MAX_READS] = False
+    last_samples = np.flatnonzero(~joins_next)
+    record = np.searchsorted(last_samples, np.arange(len(histories)))
+    clock = np.cumsum(days_to_next) - days_to_next
+    records = histories.take(last_samples) if joins_next.any() else histories
+    read = timelines(records, Reads(record, clock[last_samples][record] - clock))
+    return read._replace(age=histories.age.astype(np.float32), sex=histories.sex.astype(np.int64))
+
+
+def _cut_from_next(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each sample's events are just those that the next one had some days earlier, and those days."""
+    lengths = histories.lengths
+    starts = histories.starts
+    days = histories.days_before
+    pairs = np.flatnonzero((lengths[:-1] > 0) & (lengths[:-1] <= lengths[1:]))
+    shift = days[starts[pairs + 1]].astype(np.int64) - days[starts[pairs]]
+    after_the_cut = np.minimum(starts[pairs + 1] + lengths[pairs], len(days) - 1)
+    has_no_more = (lengths[pairs] == lengths[pairs + 1]) | (days[after_the_cut] < shift)
+    possible = (shift >= 0) & has_no_more
+    pairs = pairs[possible]
+    shift = shift[possible]
+
+    own = histories.events_of(pairs)
+    pair = np.repeat(np.arange(len(pairs)), lengths[pairs])
+    other = own + lengths[pairs][pair]
+    value_bits = histories.values.view(np.int32)  # in which NaN equals NaN
+    differs = (
+        (histories.tokens[own] != histories.tokens[other])
+        | (days[own] + shift[pair] != days[other])
+        | (value_bits[own] != value_bits[other])
+    )
+    joins_next = np.zeros(len(histories), bool)
+    joins_next[pairs] = True
+    joins_next[pairs[pair[differs]]] = False
+    days_to_next = np.zeros(len(histories), np.int64)
+    days_to_next[pairs] = shift
+    return joins_next, days_to_next
