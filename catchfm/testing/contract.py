@@ -131,6 +131,8 @@ def _assert_same(scores: np.ndarray, expected: np.ndarray) -> None:
 
 
 def _plain(inputs: Any) -> Any:
+    if isinstance(inputs, list):
+        return [_plain(each) for each in inputs]
     return inputs.toarray() if sparse.issparse(inputs) else inputs
 
 

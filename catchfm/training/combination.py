@@ -51,6 +51,7 @@ class Combination(FittedPlugin):
 
     def fit_features(self, *_: Any) -> None:
         self._load_members()
+        self.train()  # as Lightning expects of a model that it is to fit
 
     def member_scores(self, histories: Histories) -> np.ndarray:
         """(samples, members)."""

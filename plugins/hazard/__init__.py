@@ -39,18 +39,18 @@ class Hazard(Forecaster):
     class Config:
         units: int = 64
         width: int = 64
-        cooccurrence_width: int = 64
+        cooccurrence_width: int = 128
         pool_days: list[int] = field(default_factory=lambda: [120, 500, 10_000])
         measurements: int = 128
         outcomes: int = 64
         dropout: float = 0.2
         code_dropout: float = 0.1
-        embedding_rate: float = 1.0
+        sparsity: float = 5.0
         encoder_rate: float = 0.1
 
         def __post_init__(self) -> None:
             require_at_least(self, 1, "units", "width", "cooccurrence_width")
-            require_at_least(self, 0, "measurements", "outcomes", "embedding_rate", "encoder_rate")
+            require_at_least(self, 0, "measurements", "outcomes", "sparsity", "encoder_rate")
             if not (0 <= self.code_dropout < 1 and 0 <= self.dropout < 1):
                 raise UserError("code_dropout and dropout must be at least 0 and under 1.")
             if min(self.pool_days, default=0) < 1:
@@ -61,9 +61,9 @@ class Hazard(Forecaster):
     best_on = "one_gpu"
     defaults: ClassVar = {
         "pretrain": {
-            "epochs": 6,
-            "batch_size": 128,
-            "learning_rate": 3e-3,
+            "epochs": 4,
+            "batch_size": 64,
+            "learning_rate": 5e-3,
             "weight_decay": 0.1,
             "warmup": 0.1,
             "decay": 0.9,
@@ -94,8 +94,9 @@ class Hazard(Forecaster):
     def fit_pretraining_features(self, follow_up: FollowUp, start_from: Path | None) -> None:
         self._fit_inputs(follow_up.records, start_from)
         stream = self.outcome_stream(follow_up, seed=0)
-        self.features |= {"outcomes": stream.outcomes, "labelled_tasks": follow_up.labelled_tasks}
-        _, futures = stream.load(0, min(len(follow_up.records), _RECORDS_FOR_RATES))
+        records = len(follow_up.records)
+        self.features |= {"records": records, "outcomes": stream.outcomes, "labelled_tasks": follow_up.labelled_tasks}
+        _, futures = stream.load(0, min(records, _RECORDS_FOR_RATES))
         self._initial["hazards.bias"] = usual_outputs(default_convert(futures))
 
     def fit_features(self, train: Samples, start_from: Path | None = None) -> None:
@@ -114,7 +115,8 @@ class Hazard(Forecaster):
 
     def build_pretraining(self) -> nn.Module:
         hazards = HazardHead(self.config.width, self.features["outcomes"], self.features["labelled_tasks"])
-        return self._initialised(OutcomeNetwork(self._encoder(), hazards))
+        penalty = self.config.sparsity / self.features["records"]
+        return self._initialised(OutcomeNetwork(self._encoder(), hazards, penalty))
 
     def head(self, network: Any) -> nn.Linear:
         return network.score
@@ -122,9 +124,9 @@ class Hazard(Forecaster):
     def lr_multiplier(self, name: str, phase: Phase) -> float:
         if name.startswith("encoder.cooccurrence"):
             return 0.0
-        rate = self.config.embedding_rate if name.startswith(("encoder.codes", "encoder.groups")) else 1.0
-        is_pretrained = phase.start_from and not phase.pretraining and name.startswith("encoder")
-        return rate * self.config.encoder_rate if is_pretrained else rate
+        if phase.pretraining or not phase.start_from or name.startswith("score"):
+            return 1.0
+        return 0.0 if name.startswith(("encoder.codes", "encoder.groups")) else self.config.encoder_rate
 
     def load_pretrained_embedder(self, folder: Path) -> Callable[[Histories], np.ndarray] | None:
         if "score.weight" in load_file(folder / WEIGHTS):

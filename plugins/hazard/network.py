@@ -128,13 +128,17 @@ class Encoder(nn.Module):
 
 
 class OutcomeNetwork(nn.Module):
-    def __init__(self, encoder: Encoder, hazards: HazardHead) -> None:
+    """`penalty` is one record's share of a group lasso, which leaves a code no embedding unless it earns one."""
+
+    def __init__(self, encoder: Encoder, hazards: HazardHead, penalty: float) -> None:
         super().__init__()
         self.encoder = encoder
         self.hazards = hazards
+        self.penalty = penalty
 
     def forward(self, inputs: Timelines, futures: Futures) -> Tensor:
-        return self.hazards.summed_loss(self.encoder(inputs), futures)
+        lengths = sum(table.weight.norm(dim=1).sum() for table in (self.encoder.codes, self.encoder.groups))
+        return self.hazards.summed_loss(self.encoder(inputs), futures) + self.penalty * len(inputs.slot_days) * lengths
 
 
 class RiskNetwork(nn.Module):
