@@ -104,10 +104,10 @@ def without_extensions(trainer: dict[str, Any]) -> dict[str, Any]:
 def portable(config: Config) -> dict[str, Any]:
     """The same, with paths that name the same files from any working folder."""
     values = recorded(config)
-    paths = keys_with(Config, Role.PATH)
+    naming_files = [*keys_with(Config, Role.PATH), *_RECIPES]
     for key, value in flat(values).items():
-        if value and (key in paths or key in _RECIPES):
-            values = merge(values, nested(key, _absolute(key, value)))
+        if value and (owner := next((each for each in naming_files if within(key, [each])), None)):
+            values = merge(values, nested(key, _absolute(owner, value)))
     return values
 
 
@@ -119,7 +119,7 @@ def _absolute(key: str, value: Any) -> Any:
 
 def _is_shipped(key: str, name: str) -> bool:
     return key in _RECIPES and (
-        name in recipes.shipped(_RECIPES[key]) or (_RECIPES[key], name) == ("task", ALL_CANCERS)
+        name.lower() in recipes.shipped(_RECIPES[key]) or (_RECIPES[key], name) == ("task", ALL_CANCERS)
     )
 
 
@@ -153,6 +153,7 @@ def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str,
                 "and put --config before a config's name."
             )
         is_text = key.lower() in text_keys or (key.lower() in _TEXT_OR_LIST and not re.fullmatch(r"\[.*\]", text))
+        is_text |= key.lower().startswith("evaluation.comparators.")
         as_typed = is_text and text != "null" and not as_yaml
         value = text if as_typed else _from_yaml(key, text)
         layers.append(nested(key, value))

@@ -10,7 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from catchfm.errors import UserError, unknown
 
-Kind = Literal["config", "source", "task", "design", "study"]
+Kind = Literal["config", "source", "task", "design", "rule", "study"]
 
 
 def shipped(kind: Kind) -> dict[str, Path]:

@@ -10,6 +10,7 @@ from catchfm.cohort.database import CohortDatabase
 from catchfm.cohort.patterns import code_sets, concepts, parse
 from catchfm.cohort.tasks import ANY_CANCER, read_task
 from catchfm.cohort.unknown_systems import guess_codes, refuse_outcomes
+from catchfm.errors import UserError
 from catchfm.sources import events
 from catchfm.sources.codes import HISTORY, QUALIFIERS
 
@@ -95,6 +96,23 @@ def classify_codes(db: CohortDatabase, outcomes: list[dict[str, Any]]) -> None:
     _create_kinds(db, "kinds", "codes", len(outcomes))
     if not db.config.labels:
         _require_known_systems(db, outcomes, {pattern["system"] for pattern in patterns})
+
+
+def matching_codes(db: CohortDatabase, listed: list[str]) -> list[str]:
+    """The dataset's codes that a list stands for, as that of `cohort.require` does."""
+
+    def matches(patterns: list[dict[str, Any]]) -> list[str]:
+        db.connection.register("patterns", pa.Table.from_pylist(patterns))
+        _create_kinds(db, "kinds", "codes", 1)
+        return db.table(f"SELECT code FROM kinds WHERE kind & {Kind.REQUIRED} > 0")["code"].to_pylist()
+
+    db.connection.register("codes", db.events.codes)
+    patterns = list(_patterns(Kind.REQUIRED, {"codes": listed}))
+    found = matches(patterns)
+    if not found and not matches([pattern | {"prefix": False, "low": "*"} for pattern in patterns]):
+        systems = ", ".join(sorted({pattern["system"] for pattern in patterns}))
+        raise UserError(f"The records have no code of {systems}: list the codes in a system that they use.")
+    return found
 
 
 def _create_kinds(db: CohortDatabase, table: str, codes: str, tasks: int) -> None:

@@ -1,8 +1,9 @@
 """The `evaluation` section of a config."""
 
+import re
 from dataclasses import dataclass
 
-from catchfm.base.schema import setting
+from catchfm.base.schema import Role, setting
 from catchfm.errors import UserError, require_at_least
 
 
@@ -15,6 +16,8 @@ class EvaluationConfig:
     prevalence: float | None = None  # also give PPV and NPV at this prevalence
     horizons_months: list[int] = setting([12, 24, 60])  # less those that the data cannot follow
     subgroups: list[str] = setting([])  # person columns to report by
+    # By name: a file of scores, a rule's YAML file or a shipped rule. Null takes one away.
+    comparators: dict[str, str | None] = setting({}, Role.PATH | Role.BY_CONTENT, recipe="rule")
     min_count: int = 5  # the report hides smaller groups of patients
 
     def __post_init__(self) -> None:
@@ -25,6 +28,12 @@ class EvaluationConfig:
         require_at_least(self, 0, "resamples", "min_count")
         if not all(1 <= months <= 1200 for months in self.horizons_months):
             raise UserError(f"evaluation.horizons_months must each be from 1 to 1,200, not {self.horizons_months}.")
+        self.comparators = {name: file for name, file in self.comparators.items() if file is not None}
+        for name, file in self.comparators.items():
+            if not re.fullmatch(r"[\w -]+", name) or not isinstance(file, str) or not file:
+                raise UserError(
+                    f"Give the comparator '{name}' as NAME=FILE, with only letters, digits, - and _ in NAME."
+                )
         if self.places is not None:
             require_at_least(self, 1, "places")
             if self.flagged_share:

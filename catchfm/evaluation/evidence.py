@@ -11,6 +11,7 @@ from catchfm.evaluation.calibration import Calibration, labels_of, weights_of
 
 if TYPE_CHECKING:
     from catchfm.cohort.cohort import Cohort
+    from catchfm.evaluation.comparators.loading import Scores
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Evidence:
     extra: dict[str, Any] = field(default_factory=dict)  # merged into metrics.json
     people: pa.Table | None = None  # subject_id, and the person columns to report by
     at_risk: pa.Table | None = None  # the rows that the horizons are measured on, if the outcome's day is known
+    comparators: dict[str, "Scores"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from catchfm.metrics.tally import MetricTally
 Estimates = dict[str, dict[str, float | None]]
 Key = TypeVar("Key", bound=Hashable)
 
+Z_95 = 1.959964
 _WEIGHTS_AT_ONCE = 2**23
 _FLOAT32_ROWS = 2**23  # float32 is faster, and counts exactly up to twice this
 _FEW = 10
@@ -90,7 +91,7 @@ def finite(number: float) -> float | None:
     return float(number) if np.isfinite(number) else None
 
 
-def wilson(successes: np.ndarray, failures: np.ndarray, z: float = 1.959964) -> np.ndarray:
+def wilson(successes: np.ndarray, failures: np.ndarray, z: float = Z_95) -> np.ndarray:
     """The low and the high bound of a share of independent rows."""
     rows = successes + failures
     centre = successes + z**2 / 2

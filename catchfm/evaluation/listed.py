@@ -13,7 +13,18 @@ from catchfm.evaluation.intervals import bootstrap, number_patients
 from catchfm.evaluation.scores import joined
 from catchfm.metrics.tally import MetricTally
 
-_PLACES_PER_100_000 = (100, 250, 500, 1000, 2500, 5000, 10_000, 20_000)
+PER = 100_000
+PLACES = (100, 250, 500, 1000, 2500, 5000, 10_000, 20_000)  # of that many
+
+
+def top_shares(scores: np.ndarray, places: float) -> np.ndarray:
+    """Each row's share of a place on a list that long. The last are shared out evenly among those who tie for them."""
+    if not places:
+        return np.zeros(len(scores))
+    lowest = np.sort(scores)[-int(np.ceil(places))]
+    above = scores > lowest
+    tied = scores == lowest
+    return above + tied * (places - above.sum()) / tied.sum()
 
 
 class RealList:
@@ -55,17 +66,12 @@ class RealList:
 
     def capacity(self) -> list[dict[str, float]]:
         """What the top of the list finds, for programmes of several sizes. Counts are per 100,000 eligible people."""
-        falling = np.sort(self._risk)[::-1]
-        scale = 100_000 / len(falling)
+        scale = PER / len(self._risk)
         points = []
-        for places in _PLACES_PER_100_000:
+        for places in PLACES:
             if (taken := places / scale) < 1:
                 continue
-            lowest = falling[int(np.ceil(taken)) - 1]
-            above = self._risk > lowest
-            tied = self._risk == lowest
-            # The last places are shared out evenly among those who tie for them.
-            estimated = self._estimated(above + tied * (taken - above.sum()) / tied.sum())
+            estimated = self._estimated(top_shares(self._risk, taken))
             points.append({"places": places} | {name: scale * count for name, count in estimated.items()})
         return points
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.evaluation.calibration import labels_of, probability, weights_of
+from catchfm.evaluation.comparators.versus import Versus
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks, floor_risks
 from catchfm.evaluation.fairness import Fairness
@@ -56,6 +57,7 @@ def measure(evidence: Evidence, risks: dict[str, Risks], config: EvaluationConfi
         "listed": listed.measure(config.resamples, seed),
         **{key: estimates.get(key) for key in ("held_out", "demographics", "ceiling")},
         "versus_demographics": resampled["held_out"].minus(resampled["demographics"]),
+        "versus": _versus(evidence, model, config, seed),
         "horizons": _horizons(evidence, config, seed),
         "capacity": listed.capacity(),
         **_design(evidence, config, seed),
@@ -100,6 +102,15 @@ def _design(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str
     }
     estimates = {key: result.estimates() for key, result in bootstrap(tallies, config.resamples, seed).items()}
     return {**estimates, "design_counts": _counts(rows)}
+
+
+def _versus(evidence: Evidence, model: Risks, config: EvaluationConfig, seed: int) -> dict[str, dict[str, Any]]:
+    listed = Risks(np.concatenate([model.risk, evidence.calibration.risk(evidence.in_gap)]), model.threshold)
+    against = partial(Versus, evidence.held_out, evidence.in_gap, threshold=model.threshold)
+    return {
+        name: against(scores).measure(listed.risk, listed.flagged, config.resamples, seed)
+        for name, scores in evidence.comparators.items()
+    }
 
 
 def _horizons(evidence: Evidence, config: EvaluationConfig, seed: int) -> dict[str, dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Runs side by side, with paired intervals for each one's difference from the first."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from os.path import commonpath
@@ -14,6 +15,9 @@ import yaml
 from catchfm.base.schema import flat
 from catchfm.errors import UserError
 from catchfm.evaluation.calibration import labels_of, weights_of
+from catchfm.evaluation.comparators.loading import Scores
+from catchfm.evaluation.comparators.versus import Versus
+from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Risks
 from catchfm.evaluation.intervals import bootstrap, number_patients
 from catchfm.evaluation.scores import read_scores
@@ -41,11 +45,11 @@ class _Run:
     weights: np.ndarray | None  # a run of version 0.1.0 has none
 
 
-def compare(runs: list[Path], out: Path) -> None:
+def compare(runs: list[Path], out: Path, comparators: dict[str, Scores] | None = None) -> None:
     """Write compare.html and compare.csv in `out`, and print the main figures."""
     folders = [run.resolve() for run in runs]
-    if len(folders) < 2 or len(set(folders)) < len(folders):
-        raise UserError("Give two or more different run folders to compare, each once.")
+    if len(folders) < (1 if comparators else 2) or len(set(folders)) < len(folders):
+        raise UserError("Give two or more different run folders to compare, each once, or one and a --comparator.")
     if out.is_file():
         raise UserError(f"--out must be a folder, and {out} is a file.")
     shared = commonpath([folder.parent for folder in folders])
@@ -76,6 +80,8 @@ def compare(runs: list[Path], out: Path) -> None:
         for name, run in named.items()
         for metric, estimate in estimates[name].items()
     ]
+    versus = _versus(named, weighted, comparators) if comparators else {}
+    records += _versus_records(named, versus)
     write_csv(out / "compare.csv", pa.Table.from_pylist(records, _CSV))
     write_page(
         out / "compare.html",
@@ -85,10 +91,46 @@ def compare(runs: list[Path], out: Path) -> None:
         reference=reference,
         estimates=estimates,
         differences=differences,
+        versus=versus,
+        min_count=first.settings.get("evaluation.min_count", EvaluationConfig.min_count),
         settings=_differing([run.settings for run in named.values()]),
         charts=ranking_charts({name: run.risks for name, run in named.items()}, labels, weights),
     )
-    print_comparison(estimates, differences, first.metrics["simulated"], out)
+    print_comparison(estimates, differences, versus, first.metrics["simulated"], out)
+
+
+def _versus(runs: dict[str, _Run], weighted: _Run, comparators: dict[str, Scores]) -> dict[str, dict[str, Any]]:
+    """By comparator, and then by run. The first run sets the places and the threshold for all."""
+    first = next(iter(runs.values()))
+    in_gap = {name: _sorted_scores(run.folder, "in_gap") for name, run in runs.items()}
+    rows = [_sorted_scores(weighted.folder, part) for part in ("held_out", "in_gap")]
+    if any(each["subject_id"] != rows[1]["subject_id"] for each in in_gap.values()):
+        raise UserError("These runs differ in who was diagnosed inside the gap: give each its comparators alone.")
+    risks = {name: np.concatenate([run.risks.risk, in_gap[name]["risk"].to_numpy()]) for name, run in runs.items()}
+    flagged = next(iter(risks.values())) >= first.risks.threshold
+    resampling = first.metrics["resamples"], first.metrics["seed"]
+    results = {}
+    for comparator, scores in comparators.items():
+        versus = Versus(rows[0], rows[1], scores, first.risks.threshold)
+        results[comparator] = {name: versus.measure(risk, flagged, *resampling) for name, risk in risks.items()}
+    return results
+
+
+def _versus_records(runs: dict[str, _Run], versus: dict[str, dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    for comparator, results in versus.items():
+        for name, result in results.items():
+            figures = {
+                "found_per_100000": ({"value": result["found"]["model"]}, result["more_found"]),
+                "net_benefit": ({"value": result["net_benefit"]["model"]}, result["net_benefit"]["difference"]),
+                "auroc": (result["auroc"]["model"], result["auroc"]["difference"]),
+            }
+            line = {"run": name, "model": runs[name].metrics["model"], "reference": f"versus.{comparator}"}
+            for metric, (own, difference) in figures.items():
+                yield line | {"metric": metric} | own | dict(zip(_NUMBERS[3:], difference.values(), strict=True))
+
+
+def _sorted_scores(folder: Path, part: str) -> pa.Table:
+    return read_scores(folder, part).sort_by([(key, "ascending") for key in _KEYS])
 
 
 def _read(folder: Path) -> _Run:
@@ -96,7 +138,7 @@ def _read(folder: Path) -> _Run:
         metrics = json.loads((folder / "metrics.json").read_bytes())
         if "held_out" not in metrics:
             raise UserError(f"{folder} only pretrained, so it has no predictions to compare: fine-tune it first.")
-        rows = read_scores(folder, "held_out").sort_by([(key, "ascending") for key in _KEYS])
+        rows = _sorted_scores(folder, "held_out")
         config = yaml.safe_load((folder / "config.yaml").read_bytes())
         risks = Risks(rows["risk"].to_numpy().astype(np.float64), metrics["threshold"])
     except (FileNotFoundError, NotADirectoryError) as error:

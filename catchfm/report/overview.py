@@ -6,7 +6,7 @@ from typing import Any
 from catchfm.evaluation.disclosure import is_small
 from catchfm.report.pages import write_page
 from catchfm.report.summary import plain_console, plain_table, print_summary
-from catchfm.report.wording import SIMULATED, interval, number
+from catchfm.report.wording import SIMULATED, interval, number, versus_sentence
 
 
 def write_overview(path: Path, metrics: dict[str, Any], evaluation: dict[str, Any]) -> None:
@@ -37,6 +37,8 @@ def print_results(metrics: dict[str, Any], out: Path) -> None:
         for name, task in metrics["tasks"].items()
         if task.get("weak_on_tuning")
     ]
+    for name, task in metrics["tasks"].items():
+        lines += [f"{name} against {rule}: {versus_sentence(each)}" for rule, each in task.get("versus", {}).items()]
     if metrics["simulated"]:
         lines.append(SIMULATED)
     console.print("\n".join([*lines, f"Report:  {out / 'report.html'}", f"Results: {out}"]), soft_wrap=True)

@@ -26,6 +26,9 @@ def write_page(path: Path, template: str, **context: Any) -> None:
         percent=wording.percent,
         tie_sentence=wording.tie_sentence,
         overlap_sentence=wording.overlap_sentence,
+        verdict=wording.verdict,
+        versus_sentence=wording.versus_sentence,
+        more_found=wording.more_found,
         whole="{:,.0f}".format,
         base64=lambda text: b64encode(text.encode()).decode(),
     )

@@ -19,6 +19,7 @@ from catchfm.report.wording import (
     percent,
     threshold_rule,
     tie_sentence,
+    versus_sentence,
 )
 
 _SHORT = {name: METRICS[name][0] for name in MAIN} | {"auprc": "AUPRC"}
@@ -49,7 +50,9 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
     console.print("\n".join([*lines, f"Results: {out}"]), soft_wrap=True)
 
 
-def print_comparison(estimates: dict[str, Any], differences: dict[str, Any], simulated: bool, out: Path) -> None:
+def print_comparison(
+    estimates: dict[str, Any], differences: dict[str, Any], versus: dict[str, Any], simulated: bool, out: Path
+) -> None:
     names = MAIN[:3]
     table = plain_table(_SHORT[name] for name in names)
     for run, values in estimates.items():
@@ -59,7 +62,9 @@ def print_comparison(estimates: dict[str, Any], differences: dict[str, Any], sim
             table.add_row("  difference", *cells)
     console = plain_console()
     console.print(table)
-    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals."]
+    lines = [f"Differences are from {next(iter(estimates))}, with paired 95% intervals."] if differences else []
+    for name, results in versus.items():
+        lines += [f"{run} against {name}: {versus_sentence(result)}" for run, result in results.items()]
     if simulated:
         lines.append(SIMULATED)
     console.print("\n".join([*lines, f"Results: {out / 'compare.html'} and compare.csv"]), soft_wrap=True)
@@ -97,6 +102,7 @@ def _notes(metrics: dict[str, Any]) -> list[str]:
             f"{listed['found_in_gap']:,} diagnosed inside the gap, {listed['false_alarms']:,} false alarms and "
             f"{listed['flagged_censored']:,} lost to follow-up."
         )
+    notes += [f"Against {name}: {versus_sentence(result)}" for name, result in metrics.get("versus", {}).items()]
     for months, horizon in metrics.get("horizons", {}).items():
         auroc, expected = (_cell(horizon[name], name) for name in ("auroc", "expected_to_observed"))
         notes.append(f"Within {months} months: AUROC {auroc}, expected over observed {expected}.")

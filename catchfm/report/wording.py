@@ -45,6 +45,7 @@ HORIZON_METRICS = {
     "auprc": METRICS["auprc"],
     "expected_to_observed": ("Expected / observed", ".2f"),
 }
+_COUNTS = {"found": ("Cases found", ".0f")}
 # These keep two significant digits.
 _SMALL_WHEN_RARE = ("auprc", "ppv", "ppv_at_prevalence", "prevalence", "incidence", "brier")
 
@@ -52,7 +53,7 @@ _SMALL_WHEN_RARE = ("auprc", "ppv", "ppv_at_prevalence", "prevalence", "incidenc
 def number(value: float | None, metric: str, sign: str = "") -> str:
     if value is None:
         return NOT_COMPUTABLE
-    _, spec = METRICS.get(metric) or HORIZON_METRICS[metric]
+    _, spec = (METRICS | HORIZON_METRICS | _COUNTS)[metric]
     decimals = int(spec[1:-1])
     kind = spec[-1]
     if value and not sign and metric in _SMALL_WHEN_RARE:
@@ -85,6 +86,31 @@ def threshold_rule(metrics: Mapping[str, Any]) -> str:
     if share := metrics.get("target_flagged_share"):
         return f"flagged up to {percent(share)} of the tuning patients, at {specificity}"
     return f"gave {specificity} or better on the tuning patients"
+
+
+def verdict(difference: Mapping[str, float | None]) -> str:
+    """Whether a paired interval shows that the model finds more."""
+    if difference["low"] is None or difference["high"] is None:
+        return "Too few cases to tell"
+    if difference["low"] > 0:
+        return "Yes"
+    return "No" if difference["high"] < 0 else "Not clearly"
+
+
+def more_found(result: Mapping[str, Any]) -> dict[str, Any]:
+    """The gain over a comparator, as the difference of the two whole numbers that are printed beside it."""
+    return result["more_found"] | {"value": round(result["found"]["model"]) - round(result["found"]["comparator"])}
+
+
+def versus_sentence(result: Mapping[str, Any]) -> str:
+    found = result["found"]
+    more = more_found(result)
+    difference = f"{number(more['value'], 'found', '+')} {interval(more, 'found', '+')}".strip()
+    unscored = " Only those whom it scores are counted." if result["unscored_rows"] else ""
+    return (
+        f"with {result['places']:,.0f} places in 100,000, the model finds {found['model']:,.0f} cases and the "
+        f"comparator {found['comparator']:,.0f}, a difference of {difference}.{unscored}"
+    )
 
 
 def tie_sentence(share: float) -> str:

@@ -55,7 +55,7 @@ def evaluate(
         assert data.cohort
         data.cohort.require_cases()
         person_columns(data.events, config.evaluation.subgroups)
-        folder.begin(config, storage.digest(data.digest, identity), data.cohort)
+        folder.begin(config, storage.digest(data.digest, identity), data.cohort, data.comparators_digest)
         if folder.metrics_file.exists():
             return folder.metrics()
 

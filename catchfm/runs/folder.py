@@ -168,17 +168,23 @@ class RunFolder:
                 if before[key] != now[key] and not within(key, _FREE_ON_RESUME):
                     raise self._refusal(f"{key}={before[key]}, not {now[key]}")
 
-    def begin(self, config: Config, data: str, cohort: Cohort | None) -> None:
-        """Record the settings, the cohort and a digest of the data, or check that digest against the one recorded."""
+    def begin(self, config: Config, data: str, cohort: Cohort | None, comparators: str | None = None) -> None:
+        """Record the settings, the cohort and digests of the data and comparators, or check those digests."""
         if self.has_results:
-            if _read_json(self._marker, _RESTORE).get("data") != data:
+            recorded = _read_json(self._marker, _RESTORE)
+            if recorded.get("data") != data:
                 raise self._refusal("other records or another cohort")
+            if recorded.get("comparators") != comparators:
+                raise UserError(
+                    f"{self.path} holds a run with other evaluation.comparators, or other scores from them. To test "
+                    "its finished model against these, use `catchfm evaluate` with a new --out."
+                )
         elif FIRST_RANK:
             try:
                 settings = OmegaConf.to_yaml(portable(config))
             except GrammarParseError as error:
                 raise UserError(f"config.yaml cannot hold the '${{' in {error.full_key}: use another name.") from None
-            storage.write_json(self._marker, {"data": data})
+            storage.write_json(self._marker, {"data": data, "comparators": comparators})
             with storage.atomic(self.config_file) as partial:
                 partial.write_text(settings, "utf-8")
             self.write_cohort(cohort)

@@ -88,6 +88,7 @@ class Predictions:
             extra=extra | {"codes": samples.count_codes(), "values": samples.count_values()},
             people=person_columns(data.events, config.evaluation.subgroups),
             at_risk=self._at_risk("held_out"),
+            comparators=data.comparators[rules.name],
         )
         return write_results(folder, evidence, config.evaluation, config.seed)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,9 @@ from catchfm.sources.account import print_account
 from catchfm.sources.checks.span import Span
 from catchfm.sources.convert import load_events
 from catchfm.sources.events import Events
+
+if TYPE_CHECKING:
+    from catchfm.evaluation.comparators.loading import Scores
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,20 @@ class Prepared:
     def tasks(self) -> dict[str, Cohort]:
         """Those that can be trained."""
         return {name: cohort for name, cohort in self.cohorts.items() if name not in self.skipped}
+
+    @cached_property
+    def comparators(self) -> dict[str, dict[str, "Scores"]]:
+        """Their scores, by task and name."""
+        if not (files := self.config.evaluation.comparators) or not self.cohorts:
+            return {task: {} for task in self.cohorts}
+        from catchfm.evaluation.comparators.loading import load_scores  # imports the readers of files
+
+        return load_scores(files, self.events, self.config.data, self.cohorts)
+
+    @property
+    def comparators_digest(self) -> str | None:
+        digests = {task: {name: each.digest for name, each in own.items()} for task, own in self.comparators.items()}
+        return storage.digest(digests) if any(digests.values()) else None
 
     @property
     def digest(self) -> str:
@@ -125,7 +143,7 @@ def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None
     if data.skipped and not data.tasks:
         others = "" if data.cohort else f"None of the {len(data.skipped)} tasks can be trained. "
         raise UserError(others + next(iter(data.skipped.values())))
-    folder.begin(config, data.digest, data.cohort)
+    folder.begin(config, data.digest, data.cohort, data.comparators_digest)
     folder.write_id_map(data.events)
     return data
 
@@ -161,5 +179,8 @@ def print_prepared(data: Prepared) -> None:
             print(f"\n{name}")
         for split, counts in cohort.audit["splits"].items():
             print(f"{split:<9}{counts['rows']:>12,} rows{counts['patients']:>12,} patients{counts['cases']:>9,} cases")
+        for comparator, scores in data.comparators[name].items():
+            scored = np.count_nonzero(~np.isnan(scores.values))
+            print(f"{comparator} scores {scored:,} of the {len(scores.values):,} rows on the held-out list")
         if name in data.skipped:
             print(f"A run would {'refuse' if data.cohort else 'skip'} this cohort. {data.skipped[name]}")

@@ -5,9 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from catchfm.base.ranks import FIRST_RANK
+from catchfm.base.schema import merge, typed
 from catchfm.cohort.build import task_configs
 from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.errors import TooFewCases, UserError
+from catchfm.evaluation.comparators.loading import files_by_task
+from catchfm.evaluation.config import EvaluationConfig
 from catchfm.report.overview import write_overview
 from catchfm.runs.evaluate import evaluate
 from catchfm.runs.fit import pretrains
@@ -22,7 +25,12 @@ def task_runs(data: Prepared, folder: RunFolder) -> dict[str, Config]:
     if pretrains(config):
         config = replace(config, pretrain=PretrainConfig(max_steps=0, start_from=str(folder.path)))
     cohorts = task_configs(config.cohort)
-    return {name: replace(config, cohort=cohorts[name], out=str(folder.task(name).path)) for name in data.tasks}
+    runs = {}
+    for name in data.tasks:
+        comparators = {each: config.evaluation.comparators[each] for each in data.comparators[name]}
+        evaluation = replace(config.evaluation, comparators=comparators)
+        runs[name] = replace(config, cohort=cohorts[name], evaluation=evaluation, out=str(folder.task(name).path))
+    return runs
 
 
 def finish_tasks(
@@ -43,8 +51,10 @@ def evaluate_tasks(run: Path, overrides: Overrides, out: Path, **options: bool) 
     tasks = RunFolder(run).task_folders
     if not tasks:
         return evaluate(run, overrides, out, **options)
-    if parse_overrides(overrides).get("cohort", {}).keys() & {"task", "labels"}:
+    given = parse_overrides(overrides)
+    if given.get("cohort", {}).keys() & {"task", "labels"}:
         raise UserError(f"{run} has several tasks: to test one on another outcome or labels, give {run}/tasks/NAME.")
+    files = files_by_task(typed(EvaluationConfig, given.get("evaluation", {}), "evaluation").comparators, tasks)
     folder = RunFolder(out)
     results = {}
     skipped = {}
@@ -52,8 +62,9 @@ def evaluate_tasks(run: Path, overrides: Overrides, out: Path, **options: bool) 
         if folder.config_file.exists():
             raise UserError(f"{out} holds a run. Choose another --out.")
         for name, task in tasks.items():
+            own = merge(given, {"evaluation": {"comparators": files[name]}})
             try:
-                results[name] = evaluate(task.path, overrides, folder.task(name).path, **options)
+                results[name] = evaluate(task.path, own, folder.task(name).path, **options)
             except TooFewCases as error:
                 skipped[name] = str(error)
         if not results:

@@ -6,11 +6,10 @@ from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
 from catchfm.sources.events import Events
-from catchfm.sources.tables.id_files import read_id_file
+from catchfm.sources.tables.id_files import of_task, read_id_file, require_known_ids
 
 EXCLUDED = "in the file of --exclude"
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1", "1.0"), ("false", "f", "no", "n", "0", "0.0")
@@ -34,25 +33,12 @@ class NamedPeople:
         return cls(path, rows)
 
     def of_task(self, task: str) -> pa.Array:
-        rows = self.rows
-        if "task" in rows.column_names:
-            rows = rows.filter(pc.field("task").is_null() | (pc.utf8_lower(pc.field("task")) == task.lower()))
-        return rows["subject_id"].unique()
+        return of_task(self.rows, task)["subject_id"].unique()
 
     def require_known(self, events: Events, tasks: list[str]) -> None:
-        """Refuse a file that cannot mean these people or tasks. A spreadsheet turns the ID 007 into 7."""
-        known = pq.ParquetFile(events.subject_ids_file).read(["source_id"])["source_id"]
+        """Refuse a file that cannot mean these people or tasks."""
         named = self.rows["subject_id"].unique()
-        unknown = named.filter(pc.invert(pc.is_in(named, known)))
-        padded = known.filter(pc.starts_with(known, "0"))
-        if lost_zeros := pc.is_in(unknown, pc.utf8_ltrim(padded, "0")).true_count:
-            raise UserError(
-                f"{lost_zeros:,} IDs in {self.path} have lost their leading zeros: export that column as text."
-            )
-        if len(named) and len(unknown) == len(named):
-            raise UserError(
-                f"None of the {len(named):,} people in {self.path} is in the records: give the source's own IDs."
-            )
+        require_known_ids(named, events, self.path)
         if len(named) and not any(len(self.of_task(task)) for task in tasks):
             raise UserError(f"Column task of {self.path} names none of this run's tasks: {', '.join(tasks)}.")
 

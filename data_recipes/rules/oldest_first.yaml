@@ -1,0 +1,2 @@
+description: The oldest people first.
+score: age
