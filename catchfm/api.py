@@ -1,6 +1,6 @@
 """The commands, from Python. Each imports what it needs when it is called, so that `import catchfm` is instant."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from os import PathLike
@@ -86,28 +86,11 @@ def load(path: str | PathLike[str]) -> Run:
     return Run(folder)
 
 
-def compare(runs: Iterable[str | PathLike[str]], *, out: str | Path) -> "pa.Table":
+def compare(
+    runs: Iterable[str | PathLike[str]], *, out: str | Path, comparators: Mapping[str, str | Path] | None = None
+) -> "pa.Table":
     """Put runs side by side, as `catchfm compare` does, and return what compare.csv holds."""
-    import pyarrow as pa
-    from pyarrow import csv
+    from catchfm.runs.compare import compare_tasks
 
-    from catchfm.report.compare import compare as compare_runs
-    from catchfm.runs.folder import RunFolder
-
-    folder = Path(out).expanduser()
-    paths = [Path(run).expanduser() for run in runs]
-    tasks = [RunFolder(path).task_folders for path in paths]
-    if not any(tasks):
-        compare_runs(paths, folder)
-        names_as_text = csv.ConvertOptions(column_types={"run": "string", "reference": "string"})
-        return csv.read_csv(folder / "compare.csv", convert_options=names_as_text)
-    shared = [name for name in tasks[0] if all(name in each for each in tasks)]
-    if not shared:
-        raise UserError(
-            "These runs have no task in common. Of a run of several tasks, one can be given as RUN/tasks/NAME."
-        )
-    tables = []
-    for name in shared:
-        table = compare([each[name].path for each in tasks], out=RunFolder(folder).task(name).path)
-        tables.append(table.append_column("task", pa.repeat(name, len(table))))
-    return pa.concat_tables(tables, promote_options="permissive")
+    files: dict[str, str | None] = {name: str(file) for name, file in (comparators or {}).items()}
+    return compare_tasks([Path(run).expanduser() for run in runs], Path(out).expanduser(), files)

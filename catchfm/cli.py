@@ -202,12 +202,21 @@ def evaluate(
 def compare(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Finished runs on one cohort.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for compare.html and compare.csv.")],
+    comparator: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=FILE", help="Today's scores or rule. It may be repeated.")
+    ] = None,
 ) -> None:
     """Put runs side by side.
 
     Differences are from the first run, with paired intervals.
     """
-    api.compare(runs, out=out)
+    comparators = {}
+    for each in comparator or ():
+        name, file = each.split("=", 1) if "=" in each else (Path(each).name.partition(".")[0], each)
+        if name in comparators:
+            raise UserError(f"Two comparators are called {name}: give each its own name, as --comparator NAME=FILE.")
+        comparators[name] = file
+    api.compare(runs, out=out, comparators=comparators)
 
 
 @app.command("list")
@@ -222,6 +231,7 @@ def list_names() -> None:
         "tasks": [*shipped("task"), "cancers"],
     }
     names |= {"designs": shipped("design"), "configs": shipped("config"), "studies": shipped("study")}
+    names |= {"rules": shipped("rule")}
     for kind, found in names.items():
         print(fill(", ".join(sorted(found)), 80, initial_indent=f"{kind + ':':<9}", subsequent_indent=" " * 9))
 
