@@ -37,7 +37,20 @@ _TABLES = {
     "data/mimic/diagnoses_icd.csv": """SELECT subject_id || '-' || time AS hadm_id, 9 AS icd_version,
         replace(code, '.', '') AS icd_code FROM records""",
 }
+_PLAN = {
+    "members": """SELECT 'M' || subject_id AS member_id, min(day) FILTER (code = 'MEDS_BIRTH') AS dob,
+        right(min(code) FILTER (code LIKE 'Gender/%'), 1) AS sex, min(day) FILTER (code = 'MEDS_DEATH') AS died,
+        min(day) FILTER (code = 'COVERAGE/start') AS enrol_start, max(day) FILTER (code = 'COVERAGE/end') AS enrol_end,
+        min(text_value) FILTER (code = 'ATTRIBUTE/smoking') AS smoking, 2013 - year(dob) AS legacy_score
+        FROM events GROUP BY subject_id""",
+    "claims": """SELECT member_id, svc_date, dx[1] AS dx1, dx[2] AS dx2, dx[3] AS dx3, dx[4] AS dx4, dx[5] AS dx5
+        FROM (SELECT 'M' || subject_id AS member_id, day AS svc_date, list(code[8:] ORDER BY code) AS dx
+              FROM events WHERE code LIKE 'ICD9CM/%' GROUP BY ALL)""",
+    "labs": """SELECT 'M' || subject_id AS member_id, day AS svc_date, split_part(code, '/', 2) AS test,
+        numeric_value AS result, unit FROM events WHERE numeric_value IS NOT NULL""",
+}
 _TEXTS = {
+    "screened.csv": b"member_id\nM1\nM2\nM3\n",
     "data/hospital/visits.csv": "病歷號,就醫日期,code\nA1,099/03/04,1629\n".encode("cp950"),
     "data/insurer/claims.csv": b"member,claim,discharged\nA1,7,2020-03-04\n",
     "data/insurer/lines.csv": b"claim,status,dx1,dx2\n7,paid,C3410,R05\n",
@@ -47,6 +60,8 @@ _TEXTS = {
 _FOLDERS = {
     "data/nhird": lambda path: write_nhird(_simulated(), path),
     "data/site": lambda path: convert(_simulated(), path),
+    "data/november": lambda path: _write_plan(path, "2013-11-30"),
+    "data/december": lambda path: _write_plan(path, "2013-12-31"),
     "EHRSHOT_ASSETS": write_assets,
     "RUN": lambda path: catchfm.run("fm_tiny", out=path),
     "runs/fm": lambda path: catchfm.run("fm_tiny", out=path),
@@ -74,3 +89,14 @@ def provide(name):
 
 def _simulated():
     return load_config(with_model=False).data
+
+
+def _write_plan(folder, last_day):
+    """A health plan's wide extract, as it stood on that day."""
+    data = _simulated()
+    data.simulator.labs = data.simulator.smoking = True
+    values = {"files": list(map(str, load_events(data).files)), "last_day": last_day}
+    events = "SELECT *, time::DATE AS day FROM read_parquet($files) WHERE coalesce(day <= $last_day::DATE, true)"
+    folder.mkdir()
+    for name, query in _PLAN.items():
+        duckdb.connect().sql(f"WITH events AS ({events}) {query}", params=values).write_csv(str(folder / f"{name}.csv"))
