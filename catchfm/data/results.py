@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from catchfm.data.lab_names import LAB_NAMES
 from catchfm.data.quantiles import LEAST_FOR_CATEGORY, LEAST_FOR_SCALE, knots
 from catchfm.data.values import BANDS, Category, KnownValues, Scale, band_of
 from catchfm.sources.codes import describe
@@ -15,7 +16,7 @@ RESULT_MODALITY = "result"
 
 def name_of(code: str, description: str | None) -> str:
     """What to call a test or an attribute, before its value."""
-    return description or describe([code])[0] or code.removeprefix(ATTRIBUTE)
+    return description or describe([code])[0] or LAB_NAMES.get(code) or code.removeprefix(ATTRIBUTE)
 
 
 def with_results(

@@ -150,7 +150,7 @@ def test_count_columns_and_the_events_behind_them(tmp_path):
     sources = view.sources(history).toarray()
     assert sources[:, view.names.index(f"lowest {GLUCOSE} [mg/dL]")].tolist() == [0, 0, 1, 0, 0, 0, 0]
     assert sources[:, view.names.index(f"{SMOKING} = never")].tolist() == [0, 1, 0, 0, 0, 0, 0]
-    assert Wording(vocabulary).of(history, np.array([4, 5])) == [f"{GLUCOSE} 115 mg/dL", f"{GLUCOSE} 110 mg/dL, rising"]
+    assert Wording(vocabulary).of(history, np.array([4, 5])) == ["Glucose 115 mg/dL", "Glucose 110 mg/dL, rising"]
 
 
 def test_a_mapped_code_takes_its_targets_scale(tmp_path):
