@@ -43,9 +43,9 @@ def reasons(model: Plugin, samples: Samples, count: int) -> pa.Table:
 
     columns = dict[str, pa.Array]()
     names = model.vocabulary.table["code"].combine_chunks()
-    for number, (ids, words, days) in enumerate(zip(codes, descriptions, dates, strict=True), start=1):
+    for number, (ids, texts, days) in enumerate(zip(codes, descriptions, dates, strict=True), start=1):
         columns[f"reason_{number}_code"] = names.take(pa.array(ids, mask=ids == UNKNOWN))
-        columns[f"reason_{number}_description"] = pa.array(words, pa.string())
+        columns[f"reason_{number}_description"] = pa.array(texts, pa.string())
         columns[f"reason_{number}_dates"] = pa.array(days, pa.string())
     return pa.table(columns)
 

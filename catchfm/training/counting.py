@@ -68,6 +68,7 @@ class BoostingConfig(CountPlugin.Config):
 
     rounds: int = 2000
     patience: int = 50
+    start_from_age: bool = True  # the trees correct a smooth curve of age and sex, and not a constant
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,9 +20,9 @@ def test_attributes_from_after_t_are_reported_and_risk_factors_are_not(tmp_path)
         undated = {
             "smoking": "current" if rng.random() < (0.7 if is_case else 0.15) else "never",
             "bmi": rng.normal(31 if is_case else 27, 4),
-            "postcode": f"p{patient}",
+            "postcode": f"p{patient % 150}",
             "cancer_flag": float(is_case or rng.random() < 0.1),
-            "end_date": str(T + timedelta(int(rng.integers(1, 1500 if is_case else 3000)))),
+            "end_date": str(T + timedelta(100 * int(rng.integers(1, 15 if is_case else 30)))),
         }
         if is_case and rng.random() < 0.3:
             undated["stage"] = rng.choice(["early", "late"])
