@@ -23,12 +23,13 @@ _LIST_MARKS = re.compile(r"""[\s,;|/()\[\]{}'"]+""")
 
 _NO_WORDS = {"NA", "NAN", "NULL", "NONE", "AND", "C"}  # gaps in a printed list, and R's c()
 
-_WORDS_BEFORE = {
-    "SUSPECTED/": re.compile(r"\?|R/O\b|RULE[ -]OUT\b|SUSPECT|POSSIBLE\b|PROBABLE\b"),
-    "RULED_OUT/": re.compile(r"RULED[ -]OUT\b"),
+_WORDS = {
+    "SUSPECTED/": re.compile(r"\?|(R/O|RULE[ -]OUT|SUSPECT\w*|POSSIBLE|PROBABLE|PROVISIONAL|UNCONFIRMED)\b"),
+    "RULED_OUT/": re.compile(r"(RULED[ -]OUT|EXCLUDED|NO (EVIDENCE|HISTORY|HX)|NEGATIVE FOR)\b"),
     "FAMILY/": re.compile(r"(FHX?|FAMILY H(ISTORY|X))\b"),
-    "HISTORY/": re.compile(r"(HX|H/O|(PERSONAL )?HISTORY OF)\b"),
+    "HISTORY/": re.compile(r"(HX|H/O|(PERSONAL )?HISTORY( OF)?)\b"),
 }
+_CLAUSE_MARKS = re.compile(r"""[,:()\[\]'"]|\s[-\u2013]\s""")
 # German outpatient claims add V, A or Z to a code, and then the side.
 _MARK_AFTER = re.compile(r"( ?\?| [VAZ])(?: ?[RLB])?\s*(?:$|[,;|])")
 _MARKS = {"?": "SUSPECTED/", "V": "SUSPECTED/", "A": "RULED_OUT/", "Z": "HISTORY/"}
@@ -72,7 +73,7 @@ def icd_items(cell: str) -> list[tuple[str, str]]:
         after = cell[token.end() :]
         if _ICD_CODE.fullmatch(value) and (not in_words or _stands_apart(before, value, after)):
             words = cell[last_end : token.start(2)]
-            if items:
+            if items and not _said_by(words):
                 words = re.sub(r"(?s)^.*[,;|\n]|^[^,;|\n]*$", "", words)  # less the last code's description
             items.append((_qualifier(words, value, after), value))
             in_words = False
@@ -90,7 +91,23 @@ def _qualifier(words_before: str, value: str, after: str) -> str:
     if mark := _MARK_AFTER.match(after):
         return _MARKS[mark[1].strip()]
     words = words_before.lstrip(" '\"[(")
-    return next((qualifier for qualifier, pattern in _WORDS_BEFORE.items() if pattern.match(words)), "")
+    before = (qualifier for qualifier, pattern in _WORDS.items() if pattern.match(words))
+    return next(before, "") or _said_after(after)
+
+
+def _said_after(after: str) -> str:
+    """The qualifier of a clause that follows a code, as in "C34.90 - lung cancer (ruled out)"."""
+    for clause in _CLAUSE_MARKS.split(re.split(r"[;|\n]", after)[0]):
+        if qualifier := _said_by(clause):
+            return qualifier
+        if any(map(is_official_diagnosis, clause.split())):
+            break
+    return ""
+
+
+def _said_by(clause: str) -> str:
+    """The qualifier of a clause that says nothing else."""
+    return next((qualifier for qualifier, pattern in _WORDS.items() if pattern.fullmatch(clause.strip())), "")
 
 
 def _stands_apart(before: str, value: str, after: str) -> bool:

@@ -18,6 +18,9 @@ GUESSES = (ANY_ICD, ANY_NINTH, ANY_TENTH)
 
 _NINTH_SHAPE = re.compile(r"\d{1,3}\.\d{0,2}|\d{1,5}|V\d\d\.?\d{0,2}|E\d{3}\.?\d?")
 _TENTH_SHAPE = re.compile(r"[A-Z]\d[\dA-Z]\.?[\dA-Z]{0,4}")
+_HCPCS_C_CODE = re.compile(r"C(1\d|2[56]|52|7[5-9]|[89]\d)\d\d")
+# After the WHO's four characters: a fifth digit as in Canada, England's mark for a dagger or an asterisk, or fillers.
+_NATIONAL_ENDING = re.compile(r"(?<=^C\d{3})(\d?X*|[AD])$|(?<=^C\d\d)X+[AD]?$")
 _NEOPLASM = re.compile(r"1[4-9]\d|2[0-3]\d|C\d")
 
 
@@ -88,6 +91,8 @@ def _systems(label: str, value: str) -> tuple[str, ...]:
         return ("ICD10PCS",)
     if label in GUESSES and (systems := _not_only_diagnoses(label, value)):
         return systems
+    if label == NINTH and is_neoplasm(value) and _not_only_diagnoses(label, value) == ("CPT4",):
+        return ("CPT4",)
     fits_ninth = bool(_NINTH_SHAPE.fullmatch(value))
     fits_tenth = bool(_TENTH_SHAPE.fullmatch(value))
     if label == ANY_ICD:
@@ -125,7 +130,7 @@ def _not_only_diagnoses(label: str, value: str) -> tuple[str, ...]:
         if value in icd_table(NINTH):
             return (NINTH,) if label == ANY_NINTH else (NINTH, "CPT4")
         return ("CPT4", NINTH) if is_padded(value) else ("CPT4",)
-    if re.fullmatch(r"C\d{4}", value):
+    if _HCPCS_C_CODE.fullmatch(value):
         if is_official(TENTH, value):
             return (TENTH, "HCPCS") if value[1] in "89" else ()  # HCPCS's C8 and C9 codes look like blood cancers
         return ("HCPCS", TENTH) if is_padded(value) else ("HCPCS",)
@@ -134,7 +139,7 @@ def _not_only_diagnoses(label: str, value: str) -> tuple[str, ...]:
             return ("ICD9Proc",)
         if label == ANY_ICD and is_neoplasm(value):
             return (ANY_ICD,)
-    if re.fullmatch(r"C\d[\dA-Z]{3,5}", value) and not is_official(TENTH, value):
+    if re.fullmatch(r"C\d[\dA-Z]{3,5}", value) and not is_official(TENTH, _NATIONAL_ENDING.sub("", value)):
         return (ANY_ICD,)
     return ()
 

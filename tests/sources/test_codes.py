@@ -215,3 +215,32 @@ def test_the_atc_table_maps_drugs_of_each_system(tmp_path):
     rows = (f"1,2010-01-0{day},{drug}" for day, drug in enumerate(drugs, 1))
     found = [event.split()[1] for event in listed(table(tmp_path, *rows, atc_table=str(tmp_path / "atc.csv")))["1"]]
     assert found == ["ATC/A10BJ05", "ATC/A10BJ05", "ATC/C08CA01", "ATC/N02BE01", "NDC/00597007541"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "codes"),
+    [
+        ("C50.911 ruled out", "RULED_OUT/ICD10CM/C50.911"),
+        ("Breast cancer (C50.911), suspected", "SUSPECTED/ICD10CM/C50.911"),
+        ("C50.911 - cancer of the breast (family history); I10", "FAMILY/ICD10CM/C50.911 ICD10CM/I10"),
+        ("I10 r/o C50.911", "ICD10CM/I10 SUSPECTED/ICD10CM/C50.911"),
+        ("C50.911, C78.7 (probable)", "ICD10CM/C50.911 SUSPECTED/ICD10CM/C78.7"),
+        ("No evidence of C50.911", "RULED_OUT/ICD10CM/C50.911"),
+        ("C50.911 - cancer of the breast, history of smoking", "ICD10CM/C50.911"),
+    ],
+)
+def test_a_clause_before_or_after_a_code_qualifies_that_code_alone(cell, codes):
+    assert [reading.candidates[0] for reading in read(f"ICD10CM/{cell}")] == codes.split()
+
+
+def test_a_label_makes_no_cancer_of_a_procedure_and_a_national_ending_loses_none():
+    spelt = {
+        "ICD9CM/15738": "CPT4/15738",
+        "ICD9CM/20410": "ICD9CM/204.10",
+        "ICD10/C2617": "HCPCS/C2617",
+        "ICD10/C3499": "ICD10CM/C34.99",
+        "ICD10/C187D": "ICD10CM/C18.7D",
+        "ICD10/C3490XX": "ICD10CM/C34.90XX",
+        "ICD10/C61XD": "ICD10CM/C61.XD",
+    }
+    assert {written: spell(written) for written in spelt} == spelt

@@ -108,3 +108,9 @@ def test_the_stated_system_is_that_of_codes_with_a_slash_between_them(tmp_path):
         "1": ["2010-03-14 ICD10CM/I10", VISIT],
         "2": ["2010-03-14 CPT4/99213"],
     }
+
+
+def test_a_confirmation_that_is_denied_is_none(tmp_path):
+    denied = ["not yet confirmed", "Unverified", "to be confirmed", "pending confirmation"]
+    assert read(tmp_path, "dx_status", *denied) == ["2010-03-14 SUSPECTED/ICD10CM/C34.90"]
+    assert read(tmp_path, "dx_status", "Not present") == ["2010-03-14 RULED_OUT/ICD10CM/C34.90"]

@@ -11,14 +11,14 @@ from catchfm.errors import UserError
 MEANINGS = {
     "ruled_out": (
         "RULED_OUT/",
-        r"ruled ?out|refuted|excluded|negated|absent|in error|erroneous|no (\w+ )?(history|hx|evidence)",
+        r"ruled ?out|refuted|excluded|negated|absent|not present|in error|erroneous|no (\w+ )?(history|hx|evidence)",
     ),
     "family": ("FAMILY/", r"^family$|fam(ily)? ?(history|hx|member)\w*|fhx?"),
     "suspected": (
         "SUSPECTED/",
-        r"suspect(ed)?|suspicion|rule ?out|r ?o|(un|not )confirmed|provisional|differential|preliminary|possible|"
-        r"probable|presum\w+|likely|query|question\w*|tentative|uncertain|working|admitting|"
-        r"(admission|referral) diag\w*",
+        r"suspect(ed)?|suspicion|rule ?out|r ?o|provisional|differential|preliminary|possible|probable|presum\w+|"
+        r"(un|(not|never|to be) (\w+ )?)(confirmed|verified|established|definit\w+|certain)|(un)?likely|query|"
+        r"(pending|awaiting) confirmation|question\w*|tentative|working|admitting|(admission|referral) diag\w*",
     ),
     "history": ("HISTORY/", r"history|historical|p?hx|pmh|h o|^(past|previous|prior)$"),
     "confirmed": (
