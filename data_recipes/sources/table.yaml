@@ -51,6 +51,7 @@ tables:
       death_date: &like_death death | deceased | \b(dod|dth|died|dead|alive|vital\ status|expire\ flag)\b
       sex: &like_sex ^(?!.*(provider|doctor|physician|clinician|partner|orientation)) .* \b(sex|gender|gndr|male|female)\b
       status: \b(ruled?\ ?out|suspected|certainty|verification)\b
+    drop: {that are totals: "CASE WHEN time IS NULL THEN regexp_full_match(subject_id, '(?i)(grand |sub)?totals?:?') END"}
     subject_id: subject_id
     time: time
     static_facts: true
@@ -105,6 +106,7 @@ people:
     sex: *like_sex
     covered_from: \b(cover|enrol|eligib|join|entry).*\b(date|dt|start|from)\b | \bdate\ (joined|enrolled)\b
     covered_to: \b(cover|enrol|eligib).*\b(end|until)\b | \b(leav\w+|left|exit|cancel\w*|disenrol\w*)\ (date|dt)\b | \bdate\ left\b
+  drop: {that are totals: "regexp_full_match(person_id, '(?i)(grand |sub)?totals?:?')"}
   subject_id: person_id
   birth: birth_date
   death: death_date

@@ -153,3 +153,24 @@ def test_static_rows_of_meds_are_read_only_when_named(tmp_path):
 def test_other_columns_decide_a_decimal_mark_that_one_leaves_open(tmp_path, row):
     events = with_people(tmp_path, f"id;bmi;income\n{row}\nB;30;#DIV/0!\n", attributes=["income"])
     assert attributes(events) == {"A": ["income 12500"]}
+
+
+def test_a_row_of_totals_is_nobody(tmp_path):
+    events = with_people(tmp_path, MEMBERS + "Grand Total;;;;;;55,5;\n", CLAIMS + "Total,,2\n", attributes=["bmi"])
+    assert sorted(listed(events)) == ["A", "B"]
+    assert len(events.people) == 2
+    assert dropped(events, "data.people rows") == dropped(events, "table rows") == {"that are totals": 1}
+
+
+@pytest.mark.parametrize("respelt", ["007", "b"])
+def test_some_ids_that_a_spreadsheet_respelt_are_refused(tmp_path, respelt):
+    people = "id,dod\nA,\nB,2021-01-01\n7,2021-01-01\n"
+    with pytest.raises(UserError, match=r"1 patient.* leading zeros or in another letter case"):
+        with_people(tmp_path, people, CLAIMS.replace("\nB,", f"\n{respelt},"))
+
+
+def test_a_shifted_date_may_fall_on_a_placeholder(tmp_path):
+    days = ["2099-11-02", "2099-12-31", "2100-01-01", "2100-04-05"]
+    claims = "subject_id,time,code\n" + "".join(f"A,{day},ICD10CM/I10\n" for day in [*days, "9999-12-31"])
+    events = with_people(tmp_path, "id,dod\nA,9999-12-31\n", claims, shifted_dates=True)
+    assert listed(events) == {"A": [f"{day} ICD10CM/I10" for day in days]}

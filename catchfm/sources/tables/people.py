@@ -23,6 +23,16 @@ from catchfm.sources.tables.recipe import PEOPLE, Codes, Recipe, TableSpec
 
 _PERSON_ID = "person_id"  # its name in the table of data.people
 _BARE_BOUND = r"(start|begin|end|stop|from|to)_?(date|dt)?"
+_MATCHES = """
+    WITH ids AS (
+        SELECT upper(ltrim(source_id, '0')) AS loose_id, has_records, is_listed
+        FROM (SELECT source_id, true AS has_records FROM ({recorded}))
+        FULL JOIN (SELECT source_id, true AS is_listed FROM ({listed})) USING (source_id)
+    )
+    SELECT count(*), count(is_listed),
+           count_if(is_listed IS NULL AND loose_id IN (SELECT loose_id FROM ids WHERE has_records IS NULL))
+    FROM ids WHERE has_records
+"""
 
 
 @dataclass
@@ -123,11 +133,13 @@ def write_people(db: Connection, reported: dict[str, dict[str, str]], dataset: D
 
 
 def check_people_match(db: Connection, with_records: list[str], dataset: Dataset) -> None:
-    [(patients, listed)] = db.sql(f"""
-        SELECT count(*), count(listed.subject_id)
-        FROM ({queries.source_ids(with_records)}) AS recorded
-        LEFT JOIN ({queries.source_ids([PEOPLE])}) AS listed USING (subject_id)
-    """).fetchall()
+    query = _MATCHES.format(recorded=queries.source_ids(with_records), listed=queries.source_ids([PEOPLE]))
+    [(patients, listed, spelt_otherwise)] = db.sql(query).fetchall()
+    if spelt_otherwise:
+        raise UserError(
+            f"{spelt_otherwise:,} patient(s) with records are in data.people only with other leading zeros or in "
+            "another letter case, and would lose their birth and death: write the IDs alike in both, as text."
+        )
     if patients and not listed:
         raise UserError(
             f"None of the {patients:,} patients with records is in data.people: write the IDs alike in both, "
