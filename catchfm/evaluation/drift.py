@@ -1,16 +1,20 @@
 """Whether the people in front of a model are like those it was calibrated on, from counts alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
+from catchfm.data.fitted_on import FittedOn
+from catchfm.data.histories import Histories
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.sources.checks.activity import system_feed
 from catchfm.sources.events import ATTRIBUTE
 
 _AGE_EDGES = np.arange(20, 100, 10)
+_EXTREME_SCORE = 1.6  # a normal score, beyond which a tenth of the training patients lie
 _COMMONEST = 100  # a vocabulary starts with its commonest codes
 # A share differs much if it is at least twice or half what it was, by this much in all and beyond chance.
 _RATIO, _LEAST_CHANGE, _STANDARD_ERRORS = 2.0, 0.02, 4.0
@@ -26,9 +30,12 @@ class Profile:
     with_code: list[int]  # people who have each of the commonest codes, from ID 1 on
     events: int
     unknown: int
-    with_sex: int | None = None  # format 1 has none of these three
+    with_sex: int | None = None  # format 1 has none from here on
     with_system: dict[str, int] | None = None  # people who have each attribute, and a known code of each system
-    with_values: dict[str, int] | None = None  # people who have a value that the model reads, for each code
+    # For each code with values: the people who have it, and those whose latest is unread or missing, or is extreme.
+    tested: dict[str, int] | None = None
+    unread: dict[str, int] | None = None
+    extreme: dict[str, int] | None = None
 
     @classmethod
     def of(cls, samples: Samples, codes: list[str]) -> Self:
@@ -36,7 +43,7 @@ class Profile:
         systems, system_of_id = np.unique([_input_name(code) for code in codes], return_inverse=True)
         with_code = np.zeros(_COMMONEST + 1, np.int64)
         with_system = np.zeros(len(systems), np.int64)
-        with_values = np.zeros(len(codes), np.int64)
+        latest = np.zeros((3, len(codes)), np.int64)
         ages = []
         events = unknown = with_sex = 0
         for _, histories in samples.stream():
@@ -44,9 +51,7 @@ class Profile:
             with_code += _holders(histories.sample[common], histories.codes[common], len(with_code))
             is_known = histories.codes != UNKNOWN
             with_system += _holders(histories.sample[is_known], system_of_id[histories.codes[is_known]], len(systems))
-            has_value = histories.results > 0
-            valued, place = np.unique(histories.codes[has_value], return_inverse=True)
-            with_values[valued] += _holders(histories.sample[has_value], place, len(valued))
+            latest += _latest_values(histories, len(codes))
             events += len(is_known)
             unknown += int((~is_known).sum())
             with_sex += int(np.count_nonzero(histories.sex))
@@ -63,8 +68,23 @@ class Profile:
             unknown=unknown,
             with_sex=with_sex,
             with_system=_named(systems.tolist(), with_system),
-            with_values=_named(codes, with_values),
+            tested=_named(codes, latest[0]),
+            unread=_named(codes, latest[1]),
+            extreme=_named(codes, latest[2]),
         )
+
+    def completed(self, codes: list[str], fitted_on: Path) -> Self:
+        """A profile of format 1 with what its commonest codes tell of systems, and its run's patients of sex."""
+        if self.with_system is not None:
+            return self
+        with_system: dict[str, int] = {}
+        for code, people in zip(codes[1:], self.with_code, strict=False):
+            with_system[_input_name(code)] = max(people, with_system.get(_input_name(code), 0))
+        with_sex = None
+        if fitted_on.exists():
+            sexes = FittedOn.load(fitted_on).table["sex"]
+            with_sex = round(self.people * (1 - sexes.null_count / len(sexes)))
+        return replace(self, with_system=with_system, with_sex=with_sex)
 
     def differences(self, training: "Profile", codes: list[str]) -> list[str]:
         """A sentence for each way in which these people differ much. `codes` is the model's vocabulary."""
@@ -115,6 +135,16 @@ def _holders(sample: np.ndarray, item: np.ndarray, items: int) -> np.ndarray:
     has = np.zeros((sample.max(initial=0) + 1, items), bool)
     has[sample, item] = True
     return has.sum(axis=0)
+
+
+def _latest_values(histories: Histories, codes: int) -> np.ndarray:
+    """A profile's `tested`, `unread` and `extreme`, by vocabulary ID."""
+    has_value = histories.results > 0
+    newest_first = np.flatnonzero(np.isin(histories.codes, histories.codes[has_value], kind="table"))[::-1]
+    pairs = histories.sample[newest_first].astype(np.int64) * codes + histories.codes[newest_first]
+    latest = newest_first[np.unique(pairs, return_index=True)[1]]
+    kinds = latest, latest[~has_value[latest]], latest[np.abs(histories.values[latest]) > _EXTREME_SCORE]
+    return np.array([np.bincount(histories.codes[each], minlength=codes) for each in kinds])
 
 
 def _input_name(code: str) -> str:

@@ -95,7 +95,6 @@ class Dataset:
             "outcomes_from": self.outcomes_from,
             **check_extract(activity, shifted_dates),
             "patients": len(subjects),
-            "people_with": dict(activity.people_with),
             "events": written.tally.kept,
             "attributes": attributes,
             "account": {name: tally.closed() for name, tally in account.items()},

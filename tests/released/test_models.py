@@ -66,3 +66,11 @@ def test_a_released_run_keeps_its_rows_where_the_defaults_have_changed(tmp_path)
         catchfm.run("demographics", today, out=tmp_path / "new").metrics["counts"]["rows"]
         < then.metrics["counts"]["rows"]
     )
+
+
+def test_a_released_model_is_not_given_records_without_sex(tmp_path):
+    visits = "".join(f"1,{year}-12-31,ICD9CM/401.9,1950-01-01\n" for year in range(2009, 2014))
+    (tmp_path / "claims.csv").write_text(f"subject_id,time,code,dob\n{visits}")
+    data = {"source": "table", "path": tmp_path / "claims.csv", "cache": tmp_path / "cache"}
+    with pytest.raises(catchfm.UserError, match="0% of these people have a known sex"):
+        catchfm.load(FORMAT_1 / "lightgbm").score("2013-12-31", {"data": data})

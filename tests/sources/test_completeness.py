@@ -151,3 +151,14 @@ def test_a_hole_or_a_lasting_fall_in_all_records_is_named(rate, kind):
 )
 def test_cover_that_follows_the_last_visit_is_inferred(cover, inferred):
     assert check(1.0, cover=cover)["inferred_cover"] == inferred
+
+
+def test_a_hole_of_some_weeks_is_named_though_it_empties_no_month():
+    (hole,) = check(WEEKDAYS * between("2018-05-15", "2018-06-13", 0))["breaks"]
+    assert (hole["kind"], hole["day"], hole["until"]) == ("pauses", "2018-05-15", "2018-06-14")
+    closed_each_summer = np.array([not "07-20" <= str(day)[5:] <= "08-15" for day in DAYS])
+    assert not check(1.0 * closed_each_summer)["breaks"]
+
+
+def test_a_small_extract_may_stop_in_the_middle_of_a_month():
+    assert "2021-12-10" <= check(since("2021-12-16", 0), people=100)["end"] <= "2021-12-15"

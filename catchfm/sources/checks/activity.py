@@ -24,7 +24,14 @@ _FAMILIES = {
     **dict.fromkeys(("ACODE", "NHIDIAGNOSIS", "ICD9CM", "ICD10CM"), "ICD diagnosis"),
     **dict.fromkeys(("ICD9Proc", "ICD10PCS"), "ICD procedure"),
 }
-_FACTS = {"birth": (BORN,), "sex": (IS_FEMALE, IS_MALE), "death": (DIED,), "cover": (COVER_STARTS,)}
+_FACTS = {
+    "birth": (BORN,),
+    "sex": (IS_FEMALE, IS_MALE),
+    "death": (DIED,),
+    "cover": (COVER_STARTS,),
+    "cover_end": (COVER_ENDS,),
+}
+_YEAR_DAYS = 365
 
 
 def system_feed(code: str) -> str:
@@ -78,7 +85,9 @@ class Activity:
     visits: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))  # by feed and month
     people: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     cover_changes: Counter[int] = field(default_factory=Counter)  # by month: periods begun, less those ended before
-    people_with: Counter[str] = field(default_factory=Counter)  # a record, a birth, a sex, a death, cover
+    people_with: Counter[str] = field(default_factory=Counter)  # a record, and each of `_FACTS`
+    deaths_by_day: Counter[int] = field(default_factory=Counter)
+    last_visits_by_day: Counter[int] = field(default_factory=Counter)  # of the living
     # By the days from a living person's last visit to an end of cover that is no month's end: people, and their dates.
     cover_after_last_visit: Counter[int] = field(default_factory=Counter)
     distinct_cover_ends: Counter[int] = field(default_factory=Counter)
@@ -91,6 +100,8 @@ class Activity:
         facts = rows[np.flatnonzero(is_fact)]
         for name, codes in _FACTS.items():
             activity.people_with[name] = len(run_starts(facts.subject[np.isin(facts.code, codes)]))
+        deaths = facts.time[facts.code == DIED]
+        activity.deaths_by_day.update(_counted(deaths // DAY))
         activity.cover_changes.update(_counted(_months(facts.time[facts.code == COVER_STARTS] // DAY)))
         activity.cover_changes.subtract(_counted(_months(facts.time[facts.code == COVER_ENDS] // DAY) + 1))
 
@@ -106,6 +117,7 @@ class Activity:
         starts = starts[bits > 0]
         if len(starts):
             activity._count_visits(rows.subject[starts], day[starts], bits[bits > 0], feeds.names)
+            activity._count_people(facts, rows.subject[starts], day[starts])
             activity._count_cover_ends(facts, rows.subject[starts], day[starts])
         return activity
 
@@ -113,6 +125,8 @@ class Activity:
         self.visits_by_day.update(other.visits_by_day)
         self.cover_changes.update(other.cover_changes)
         self.people_with.update(other.people_with)
+        self.deaths_by_day.update(other.deaths_by_day)
+        self.last_visits_by_day.update(other.last_visits_by_day)
         self.cover_after_last_visit.update(other.cover_after_last_visit)
         self.distinct_cover_ends.update(other.distinct_cover_ends)
         for feed in other.visits:
@@ -121,7 +135,6 @@ class Activity:
 
     def _count_visits(self, subject: np.ndarray, day: np.ndarray, bits: np.ndarray, names: list[str]) -> None:
         self.visits_by_day.update(_counted(day))
-        self.people_with["record"] = len(run_starts(subject))
         month = _months(day)
         starts = run_starts(subject, month)
         person_month_bits = np.bitwise_or.reduceat(bits, starts)
@@ -131,6 +144,14 @@ class Activity:
             for bit, name in enumerate(names[: present.bit_length()]):
                 if present >> bit & 1:
                     counts[name].update(_counted(months, masks & np.uint64(1 << bit) > 0))
+
+    def _count_people(self, facts: Rows, subject: np.ndarray, day: np.ndarray) -> None:
+        last_visits = _run_ends(subject)
+        people = subject[last_visits]
+        self.people_with["record"] = len(people)
+        self.people_with["record_and_cover"] = int(np.isin(people, facts.subject[facts.code == COVER_STARTS]).sum())
+        is_alive = ~np.isin(people, facts.subject[facts.code == DIED])
+        self.last_visits_by_day.update(_counted(day[last_visits[is_alive]]))
 
     def _count_cover_ends(self, facts: Rows, subject: np.ndarray, day: np.ndarray) -> None:
         """Real cover ends with a month or a death. Periods that were inferred from the records end anywhere."""
@@ -146,6 +167,14 @@ class Activity:
         days_after = end_days - day[last_visits[of_visit]]
         self.cover_after_last_visit.update(_counted(days_after))
         self.distinct_cover_ends.update(_counted(np.unique([days_after, end_days], axis=1)[0]))
+
+    def people_at(self, end: int | None) -> dict[str, int]:
+        """`people_with`, and those with a death in the last year or no visit in the last two, if there is an end."""
+        deaths = silent = 0
+        if end is not None:
+            deaths = sum(count for day, count in self.deaths_by_day.items() if day > end - _YEAR_DAYS)
+            silent = sum(count for day, count in self.last_visits_by_day.items() if day <= end - 2 * _YEAR_DAYS)
+        return dict(self.people_with) | {"recent_death": deaths, "silence": silent}
 
     def by_month(self) -> dict[str, dict[str, int]]:
         """Each feed's visits, for months written as 2013-12."""

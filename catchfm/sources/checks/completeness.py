@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from catchfm.sources.checks.activity import ALL, Activity
-from catchfm.sources.checks.drops import STANDARD_ERRORS, YEAR, Series, dispersion, find_drops, shortfall, with_shoulder
+from catchfm.sources.checks.drops import STANDARD_ERRORS, YEAR, Series, dispersion, find_drops, with_shoulder
 
 # Shares of the expected visits.
 _THIN, _HALVED, _GONE = 0.8, 0.5, 0.2
@@ -25,6 +25,7 @@ _PANDEMIC = {"2020-03": 0.5, "2020-04": 0.3, "2020-05": 0.4, "2020-06": 0.6, "20
 _WEEKS = 13
 _YEAR_DAYS = 372  # reaches the same holidays of the year before
 _LONG_WEEKEND = 3
+_HOLE_DAYS, _HOLE_RATIO = 21, 4
 _SILENT_VISITS = 7  # a silence in which fewer are due happens by chance more than once in a thousand times
 
 _INFERRED_SHARE = 0.3  # of the people with cover
@@ -48,7 +49,7 @@ def check_extract(activity: Activity, shifted_dates: bool) -> dict[str, Any]:
         months = _complete_months(series)
         start, end = calendar.complete_days(series, months)
         quiet_days = calendar.usual_silence(end)
-        breaks = list(calendar.breaks(series, months))
+        breaks = list(calendar.breaks(series, months)) or calendar.holes(start, end)
     return {
         "start": _date(start),
         "end": _date(end),
@@ -59,6 +60,7 @@ def check_extract(activity: Activity, shifted_dates: bool) -> dict[str, Any]:
         "quiet_days": quiet_days,
         "breaks": breaks,
         "inferred_cover": inferred_cover,
+        "people_with": activity.people_at(None if shifted_dates else end),
     }
 
 
@@ -132,6 +134,19 @@ class _MonthlyCounts:
             if feed != ALL and (before := _months_before_start(series, least_history=1)):
                 yield {"feed": feed, "day": _date(edges[before]), "kind": "starts"}
 
+    def holes(self, start: int, end: int) -> list[dict[str, Any]]:
+        """A silence of some weeks that empties no month. It counts if it is far longer than any other."""
+        by_day = self.activity.visits_by_day
+        days = np.array(sorted(day for day in by_day if start <= day <= end))
+        if len(days) < _YEAR_DAYS:
+            return []
+        silences = np.diff(days) - 1
+        second, longest = np.argsort(silences)[-2:]
+        if silences[longest] < max(_HOLE_DAYS, _HOLE_RATIO * silences[second]):
+            return []
+        first, until = _date(days[longest] + 1), _date(days[longest + 1])
+        return [{"feed": ALL, "day": first, "level": 0.0, "kind": "pauses", "until": until}]
+
     def _covered(self) -> np.ndarray:
         changes = self.activity.cover_changes
         earlier = sum(change for month, change in changes.items() if month < self.months[0])
@@ -189,9 +204,9 @@ def _complete_days(by_day: np.ndarray, edges: np.ndarray, series: Series, months
     year_before = by_day[max(opening - _YEAR_DAYS, 0) : opening]
     quietest = sliding_window_view(year_before, closing - stop).sum(axis=1).min()
     is_holiday = closing - stop <= _LONG_WEEKEND or found >= _HALVED * quietest
-    return (
-        closing if is_holiday or shortfall(found, due, min(dispersion(series, months), 2)) < STANDARD_ERRORS else stop
-    )
+    # Square roots of counts vary alike, even where the counts are few.
+    errors = 2 * (np.sqrt(due) - np.sqrt(found)) / np.sqrt(min(dispersion(series, months), 2))
+    return closing if is_holiday or errors < STANDARD_ERRORS else stop
 
 
 def _cover_follows_visits(activity: Activity) -> bool:
