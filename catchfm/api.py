@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from catchfm.base.readings import one_reading
 from catchfm.errors import UserError
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Run:
         except FileNotFoundError:
             raise UserError(f"{self.path} holds no metrics.json. Load the folder of a finished run.") from None
 
+    @one_reading()
     def score(
         self,
         as_of: str | date | None = None,
@@ -56,6 +58,7 @@ class Run:
         files = (NamedPeople.read(Path(file).expanduser()) if file else None for file in (previous, exclude))
         return score(self.path, settings, Request(day, Flagging(threshold, top, reasons), *files))
 
+    @one_reading()
     def evaluate(
         self, settings: "Overrides" = (), *, out: str | Path, recalibrate: bool = False, new_patients: bool = False
     ) -> "Run":
@@ -67,6 +70,7 @@ class Run:
         return Run(folder)
 
 
+@one_reading()
 def run(config: str | Path | None = None, settings: "Overrides" = (), *, out: str | Path | None = None) -> Run:
     """Train and evaluate, as `catchfm run` does. `config` is a YAML file or a shipped config's name."""
     from catchfm import pipeline

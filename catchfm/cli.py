@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from catchfm import __version__, api, tools
+from catchfm.base.readings import one_reading
 from catchfm.errors import FULL_DISK, Stopped, UserError, is_full_disk
 
 
@@ -274,7 +275,8 @@ def _run(application: typer.Typer) -> None:
 
 def _status_of(application: typer.Typer) -> int:
     try:
-        application()
+        with one_reading():
+            application()
     except SystemExit as end:
         return int(end.code or 0)
     except Exception as error:

@@ -11,7 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from catchfm.base import recipes, storage
+from catchfm.base import recipes, storage, urls
 from catchfm.base.schema import Role, flat, key_fields, key_types, keys_with, merge, nested, setting, typed, within
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.tasks import ALL_CANCERS
@@ -114,7 +114,7 @@ def portable(config: Config) -> dict[str, Any]:
 def _absolute(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_absolute(key, item) for item in value]
-    return value if _is_shipped(key, value) else str(Path(value).expanduser().resolve())
+    return value if _is_shipped(key, value) or urls.scheme(value) else str(Path(value).expanduser().resolve())
 
 
 def _is_shipped(key: str, name: str) -> bool:
@@ -147,6 +147,8 @@ def parse_overrides(overrides: Overrides, *, as_yaml: bool = False) -> dict[str,
     layers = []
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
+        if "://" in key:
+            raise UserError("A URL needs its key before it, as in data.path=postgresql://host/db.")
         if not key or not equals:
             raise UserError(
                 f"'{override}' is not of the form KEY=VALUE: quote a value that has spaces, "
@@ -182,6 +184,8 @@ def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:
         key = section + str(name).lower()
         if isinstance(value, dict) and f"{key}." in ours:
             value = _spelt(value, f"{key}.")
+        elif key.startswith("data.") and key not in _RECIPES:
+            value = urls.without_secrets(value)
         elif key in _RECIPES and isinstance(value, list):
             value = [str(item).lower() if _is_shipped(key, str(item).lower()) else item for item in value]
         elif key == "model.name" or _is_shipped(key, str(value).lower()):

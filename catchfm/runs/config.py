@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
-from catchfm.base import recipes
+from catchfm.base import recipes, urls
 from catchfm.base.schema import Role, flat, keys_with, merge, nested, typed, typed_date, within
 from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.errors import UserError
@@ -70,7 +70,7 @@ def _inherited_data(own: dict[str, Any], named: dict[str, Any], folder: RunFolde
         own = own | {"source": folder.source_of_model().get("source", own["source"])}
     if "data.path" not in named:
         return own
-    if own.get("people") and "data.people" not in named:
+    if own.get("people") and urls.scheme(own["people"]) != "table" and "data.people" not in named:
         # Last month's members beside this month's claims would list the dead.
         people = Path(own["people"])
         if not people.is_relative_to(own["path"]):

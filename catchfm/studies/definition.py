@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from catchfm.base import recipes
+from catchfm.base import recipes, urls
 from catchfm.base.schema import flat, merge, typed
 from catchfm.config import Config, load_config, parse_overrides
 from catchfm.errors import UserError, require_at_least, require_one_of, unknown
@@ -76,7 +76,7 @@ class Cell:
 
 def load_study(name: str | None, options: dict[str, Any], small: bool) -> StudyDefinition:
     """The file's keys, under those that scale it down, under the command's options."""
-    written = recipes.read("study", name) if name else {}
+    written = urls.without_secrets(recipes.read("study", name)) if name else {}
     scale = _small()["study"] if small else {}
     if not (written.get("folds") or options.get("folds")):
         scale.pop("folds", None)
