@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/lightning run --config configs/demo.yaml
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -rfEs
 
 bench: .venv/installed
 	$(BIN)/pytest -s tests/benchmarks

@@ -115,9 +115,10 @@ def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
 @contextmanager
 def temporary(parent: Path) -> Iterator[Path]:
     """Yield a private folder under `parent`. If this process is killed, a later one that writes there deletes it."""
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     _sweep(parent)
     with _partial(parent / "scratch") as folder:
-        folder.mkdir(mode=0o700, parents=True)
+        folder.mkdir(mode=0o700)
         yield folder
 
 

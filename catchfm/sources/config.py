@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from catchfm.base import urls
 from catchfm.base.schema import Role, setting, typed_date
 from catchfm.errors import require_at_least, require_one_of
 from catchfm.sources.simulator.config import SimulatorConfig
@@ -14,6 +15,8 @@ DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 class DataConfig:
     source: str = setting("simulated", recipe="source")
     path: str | None = setting(None, Role.PATH | Role.BY_CONTENT)
+    schema: str | None = setting(None, Role.BY_CONTENT)  # of a database, or several with commas between
+    tables: list[str] = setting([], Role.BY_CONTENT)  # the only ones of its tables to read
     cache: str = setting("runs/cache", Role.PATH | Role.HOW_ONLY)
     end: str | None = setting(None, Role.AFTER_CONVERSION)  # the last complete day; by default found in the data
     memory_gb: float = setting(2.0, Role.HOW_ONLY)
@@ -47,9 +50,20 @@ class DataConfig:
     simulator: SimulatorConfig = field(default_factory=SimulatorConfig, metadata={"role": Role.SIMULATOR})
 
     def __post_init__(self) -> None:
+        self.path = urls.without_secrets(self.path)
+        self.people = urls.without_secrets(self.people)
         require_at_least(self, 0.001, "memory_gb")
         if self.decimal is not None:
             require_one_of(self, decimal=DECIMAL_MARKS)
         for key in ("start", "end", "outcomes_from"):
             if text := getattr(self, key):
                 setattr(self, key, typed_date(str(text), f"data.{key}").isoformat())
+
+    @property
+    def is_database(self) -> bool:
+        return urls.scheme(self.path) is not None
+
+    @property
+    def people_table(self) -> str | None:
+        """The NAME of data.people=table://NAME."""
+        return str(self.people).partition("://")[2] if urls.scheme(self.people) == "table" else None

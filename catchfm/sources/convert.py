@@ -4,7 +4,9 @@ import os
 from dataclasses import asdict
 from pathlib import Path
 
-from catchfm.base import recipes, storage
+from catchfm.base import recipes, storage, urls
+from catchfm.base.ranks import detect_launch
+from catchfm.base.readings import read_once
 from catchfm.base.schema import Role, keys_with, typed_date
 from catchfm.errors import UserError
 from catchfm.sources.attributes import Attributes
@@ -42,6 +44,7 @@ def load_events(data: DataConfig) -> Events:
     settings = asdict(data) | {"source": Path(data.source).stem} | dict.fromkeys(keys_with(DataConfig, ignored))
     atc_table = Path(data.atc_table).expanduser() if data.atc_table else None
     people = _people_files(data)
+    cache = Path(data.cache).expanduser()
 
     def content() -> list[str]:
         given = [(data.path, files), (data.people, people)]
@@ -56,13 +59,38 @@ def load_events(data: DataConfig) -> Events:
         storage.content_digest(atc_table, [atc_table]) if atc_table else None,
         storage.code_digest(Path(__file__).parent),
     )
+    if data.is_database:
+        reading = storage.digest(key, data.path, data.schema, data.tables, data.people, cache.resolve())
+        return Events(read_once(reading, lambda: _cached_database(data, cache, key)))
 
     def build(folder: Path) -> None:
         _build(data, files, folder)
         if _stamps(files + people) != stamps and content() != digests:
             raise UserError("A file at data.path changed while it was read: run the command again once it is whole.")
 
-    return Events(storage.cached(Path(data.cache).expanduser(), "events", key, build))
+    return Events(storage.cached(cache, "events", key, build))
+
+
+def _cached_database(data: DataConfig, cache: Path, key: object) -> Path:
+    """Nothing cheaper than its rows shows that a database is unchanged, so they are read, and are part of the key."""
+    from catchfm.sources.tables.source import staged_tables
+
+    if (launch := detect_launch()) and launch.processes > 1:
+        raise UserError(
+            f"Each process of {launch.launcher} would read the database at another moment: "
+            "run catchfm convert first, and give its folder as data.path with data.source=meds."
+        )
+    with storage.temporary(cache) as scratch:
+        dataset = _new_dataset(data, scratch)
+        with staged_tables(data, Path(), [], _people_files(data), dataset) as tables:
+
+            def build(folder: Path) -> None:
+                tables.write_events()
+                _finish(data, dataset)
+                for part in scratch.glob("[!.]*"):
+                    part.rename(folder / part.name)
+
+            return storage.cached(cache, "events", (key, tables.digest()), build)
 
 
 def _stamps(files: list[Path]) -> list[tuple[int, int]]:
@@ -74,14 +102,7 @@ def _stamps(files: list[Path]) -> list[tuple[int, int]]:
 def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
     source = _source(data)
     root = Path(data.path or "").expanduser()
-    dataset = Dataset(
-        folder,
-        Path(data.source).stem if source == "recipe" else source,
-        Codebook(_atc(data), data.systems, data.system),
-        Attributes(data.attributes, data.values),
-    )
-    if data.distinct is not None:
-        dataset.distinct = data.distinct
+    dataset = _new_dataset(data, folder)
     if source == "simulated":
         from catchfm.sources.simulated import read_simulated
 
@@ -89,9 +110,22 @@ def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
     elif source == "meds":
         read_meds(data, root, files, dataset)
     else:
-        from catchfm.sources.tables.source import read_tables
+        from catchfm.sources.tables.source import staged_tables
 
-        read_tables(data, root, files, _people_files(data), dataset)
+        with staged_tables(data, root, files, _people_files(data), dataset) as tables:
+            tables.write_events()
+    _finish(data, dataset)
+
+
+def _new_dataset(data: DataConfig, folder: Path) -> Dataset:
+    codebook = Codebook(_atc(data), data.systems, data.system)
+    dataset = Dataset(folder, Path(data.source).stem, codebook, Attributes(data.attributes, data.values))
+    if data.distinct is not None:
+        dataset.distinct = data.distinct
+    return dataset
+
+
+def _finish(data: DataConfig, dataset: Dataset) -> None:
     if since := data.outcomes_from or dataset.outcomes_from:
         dataset.outcomes_from = typed_date(since, "outcomes_from").isoformat()
     dataset.shifted_dates = dataset.shifted_dates if data.shifted_dates is None else data.shifted_dates
@@ -121,12 +155,20 @@ def _inputs(data: DataConfig) -> list[Path]:
         return []
     if not data.path:
         raise UserError(f"data.source={data.source} needs data.path, the folder or file that holds the records.")
+    if data.is_database and _source(data) == "meds":
+        raise UserError("data.source=meds reads files: for a table of events in a database, set data.source=table.")
+    if data.is_database:
+        return []
     return [file for file in _files_at(data, "path") if file.resolve() not in people]
 
 
 def _people_files(data: DataConfig) -> list[Path]:
     if data.people and _source(data) in ("simulated", "meds"):
         raise UserError(f"data.people is for tables and recipes, and data.source is {data.source}: leave it out.")
+    if data.is_database and data.people_table:
+        return []
+    if urls.scheme(data.people):
+        raise UserError("data.people must be a file or a folder, or table://NAME where data.path is a database.")
     return _files_at(data, "people") if data.people else []
 
 
@@ -135,7 +177,8 @@ def _files_at(data: DataConfig, key: str) -> list[Path]:
     root = Path(getattr(data, key)).expanduser()
     cache = Path(data.cache).expanduser().resolve()
     if not root.exists():
-        raise UserError(f"data.{key} {root} does not exist.")
+        advice = f" For a table of the database, write table://{root}." if data.is_database else ""
+        raise UserError(f"data.{key} {root} does not exist.{advice}")
     files = [root] if root.is_file() else []
     for parent, folders, names in os.walk(root, followlinks=True, onerror=_unreadable if root.is_dir() else None):
         below = [Path(parent, name) for name in folders if not storage.is_leftover(name)]

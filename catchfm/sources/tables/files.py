@@ -32,6 +32,10 @@ class File:
         return f"{self.path}/{self.member}" if self.member else str(self.path)
 
     @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    @property
     def compression(self) -> str | None:
         return _COMPRESSIONS.get(PurePosixPath(str(self)).suffix.lower())
 
@@ -60,17 +64,21 @@ def find_files(root: Path, paths: list[Path], tables: dict[str, TableSpec]) -> t
         below = Path(str(file)).relative_to(root if root.is_dir() else root.parent).as_posix()
         if file != File(root) and (_NOT_DATA.search(below) or file.name.suffix not in _READABLE | _UNREADABLE):
             continue
-        # In ID_study/CD/2004.dat, the name nearest the end decides.
-        ends = {name: m.end() for name, table in tables.items() for m in re.finditer(table.files, below, re.IGNORECASE)}
-        if not ends:
+        if (table := table_of(below, tables)) is None:
             unused.append(below)
         elif file.name.suffix in _UNREADABLE:
             raise UserError(f"{file} is in a format that catchfm does not read: unpack it, or save it as CSV.")
         else:
-            found[max(ends, key=ends.__getitem__)].append(replace(file, partitions=_partitions(below)))
+            found[table].append(replace(file, partitions=_partitions(below)))
     for files in found.values():
         _refuse_copies(files)
     return found, unused
+
+
+def table_of(path: str, tables: dict[str, TableSpec]) -> str | None:
+    """In ID_study/CD/2004.dat, the name nearest the end decides."""
+    ends = {name: m.end() for name, table in tables.items() for m in re.finditer(table.files, path, re.IGNORECASE)}
+    return max(ends, key=ends.__getitem__, default=None)
 
 
 def _partitions(path: str) -> dict[str, str]:

@@ -17,6 +17,7 @@ from catchfm.sources.tables.files import File
 from catchfm.sources.tables.fixed_width import Layouts, read_fixed_width
 from catchfm.sources.tables.header import find_header, infer_header, opening_lines
 from catchfm.sources.tables.recipe import TableSpec
+from catchfm.sources.tables.warehouse import Relation
 
 
 def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | None = None) -> Iterator[RowBlock]:
@@ -39,6 +40,8 @@ def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | 
 
 def column_names(file: File, table: TableSpec, encoding: str) -> list[str]:
     """Empty if the file has no header. What is wrong with a file is said when it is read."""
+    if isinstance(file, Relation):
+        return list(file.types)
     if file.name.suffix in (".parquet", ".pq"):
         with suppress(pa.ArrowException, OSError):
             return pq.read_schema(file.path).names
@@ -54,6 +57,8 @@ def column_names(file: File, table: TableSpec, encoding: str) -> list[str]:
 
 
 def _read_format(file: File, table: TableSpec, encoding: str, layouts: Layouts | None) -> Iterator[RowBlock]:
+    if isinstance(file, Relation):
+        return file.blocks(table)
     suffix = file.name.suffix
     if suffix in (".parquet", ".pq", ".sas7bdat"):
         if file.member or file.compression:

@@ -1,9 +1,11 @@
 """A recipe's tables to a dataset: find the files, stage them, query them, and group the events by patient."""
 
 import glob
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -12,6 +14,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm.base import storage
 from catchfm.base.database import connect
 from catchfm.base.progress import progress
 from catchfm.errors import FULL_DISK, UserError, is_full_disk
@@ -23,64 +26,105 @@ from catchfm.sources.splits import checked_splits
 from catchfm.sources.tables import people, queries
 from catchfm.sources.tables.extract import Connection, batches, table_events
 from catchfm.sources.tables.files import File, find_files
-from catchfm.sources.tables.recipe import PEOPLE, Recipe, load_recipe
+from catchfm.sources.tables.recipe import PEOPLE, Recipe, TableSpec, load_recipe
 from catchfm.sources.tables.staging import stage, staged_schema
+from catchfm.sources.tables.warehouse import Warehouse
 
 _READER_GB = 0.4
 
 
-def read_tables(data: DataConfig, root: Path, paths: list[Path], people_paths: list[Path], dataset: Dataset) -> None:
+@dataclass(frozen=True)
+class Staged:
+    """The columns that the recipe reads, copied from the source."""
+
+    digest: Callable[[], str]  # of all that the events will be made from
+    write_events: Callable[[], None]
+
+
+@contextmanager
+def staged_tables(
+    data: DataConfig, root: Path, paths: list[Path], people_paths: list[Path], dataset: Dataset
+) -> Iterator[Staged]:
+    """From the database at data.path, or else from these files below `root`."""
     recipe = load_recipe(data)
     dataset.simulated = recipe.simulated
     dataset.shifted_dates = recipe.shifted_dates
     dataset.outcomes_from = recipe.outcomes_from
     dataset.distinct = recipe.distinct
-    files = _files(root, paths, recipe, data.values, dataset)
-    if data.people:
-        files[PEOPLE] = _people_files(Path(data.people).expanduser(), people_paths, recipe)
-    person_columns = people.person_columns(recipe, files, dataset)
-    with TemporaryDirectory(dir=dataset.folder, prefix=".staged-") as temporary:
-        scratch = Path(temporary)
+    with ExitStack() as stack:
+        warehouse = stack.enter_context(closing(Warehouse(data))) if data.is_database else None
+        files = _inputs(data, warehouse, root, paths, people_paths, recipe, dataset)
+        person_columns = people.person_columns(recipe, files, dataset)
+        scratch = Path(stack.enter_context(TemporaryDirectory(dir=dataset.folder, prefix=".staged-")))
+        db = stack.enter_context(connect(scratch, data.memory_gb, confined=True))
         # The views come first, so that a mistake in a recipe shows before hours of reading.
-        with connect(scratch, data.memory_gb, confined=True) as db, _explained(data):
+        with _explained(data):
             db.execute("SET preserve_insertion_order = false")
             folders = _define_views(db, recipe, scratch)
-            _stage(files, folders, recipe, data, dataset)
-            present = [name for name in files if files[name] and recipe.tables[name].has_patients]
-            _identify(db, present, recipe, dataset)
-            people.write_people(db, person_columns.reported, dataset)
-            rows = _events(db, present, recipe, person_columns.attributes, data.values, dataset)
-            dataset.write_events(by_patient(rows, scratch, dataset.codebook.codes))
-            db.register("used", pa.table({"code": list({*dataset.codebook.written, *dataset.codebook.codes})}))
-            for query in recipe.dictionary:
-                for batch in batches(db, f"SELECT * FROM ({query}) WHERE code IN (SELECT code FROM used) ORDER BY ALL"):
-                    dataset.codebook.annotate(batch.to_pylist())
+            with warehouse.snapshot(list(chain(*files.values()))) if warehouse else nullcontext():
+                _stage(files, folders, recipe, data, dataset)
+
+        def digest() -> str:
+            content = storage.content_digest(scratch, sorted(scratch.glob("*/*.parquet")))
+            return storage.digest(content, repr(person_columns), repr(dataset.account), dataset.notes)
+
+        def write_events() -> None:
+            with _explained(data), closing(db):
+                present = [name for name in files if files[name] and recipe.tables[name].has_patients]
+                _identify(db, present, recipe, dataset)
+                people.write_people(db, person_columns.reported, dataset)
+                rows = _events(db, present, recipe, person_columns.attributes, data.values, dataset)
+                dataset.write_events(by_patient(rows, scratch, dataset.codebook.codes))
+                _annotate(db, recipe, dataset)
+
+        yield Staged(digest, write_events)
 
 
-def _files(root: Path, paths: list[Path], recipe: Recipe, with_values: bool, dataset: Dataset) -> dict[str, list[File]]:
+def _inputs(
+    data: DataConfig,
+    warehouse: Warehouse | None,
+    root: Path,
+    paths: list[Path],
+    people_paths: list[Path],
+    recipe: Recipe,
+    dataset: Dataset,
+) -> dict[str, list[File]]:
+    """The files or relations of each of the recipe's tables."""
     tables = {name: table for name, table in recipe.tables.items() if name != PEOPLE}
-    files, unused = find_files(root, paths, tables)
+    members: list[File] = []
+    if warehouse:
+        files, members, unused = warehouse.find(tables)
+        _require_tables(files, tables, f"{data.path} has nothing, in data.schema,")
+    else:
+        files, unused = find_files(root, paths, tables)
+        _require_tables(files, tables, f"{root} has no file")
+    if absent := [name for name in files if not files[name]]:
+        dataset.notes.append(f"No {'table' if warehouse else 'file'} was found for: {', '.join(absent)}.")
+    if unused:
+        more = f" and {len(unused) - 3:,} more" if len(unused) > 3 else ""
+        dataset.notes.append(f"Not read, as the recipe has no table of that name: {', '.join(unused[:3])}{more}.")
+    files = {name: [] if tables[name].for_values and not data.values else found for name, found in files.items()}
+    if data.people:
+        files[PEOPLE] = members or _people_files(Path(data.people).expanduser(), people_paths, recipe)
+        people.share_columns(recipe, files[PEOPLE][0])
+    return files
+
+
+def _require_tables(files: dict[str, list[File]], tables: dict[str, TableSpec], lack: str) -> None:
     for name, table in tables.items():
         children = [child for child, other in tables.items() if other.parent == name and files[child]]
         if not files[name] and (table.required or children):
             needed_by = f", which {children[0]} needs" if children else ""
-            raise UserError(f"{root} has no file of the table {name}{needed_by}: add it, or check data.source.")
+            raise UserError(f"{lack} of the table {name}{needed_by}: add it, or check data.source.")
     coded = [name for name, table in tables.items() if table.codes]
     if not any(files[name] for name in coded):
-        raise UserError(f"{root} has no file of the tables {', '.join(coded)}: check data.path and data.source.")
-    if absent := [name for name in files if not files[name]]:
-        dataset.notes.append(f"No file was found for: {', '.join(absent)}.")
-    if unused:
-        more = f" and {len(unused) - 3:,} more" if len(unused) > 3 else ""
-        dataset.notes.append(f"Not read, as the recipe has no table of that name: {', '.join(unused[:3])}{more}.")
-    return {name: [] if tables[name].for_values and not with_values else found for name, found in files.items()}
+        raise UserError(f"{lack} of the tables {', '.join(coded)}: check data.path and data.source.")
 
 
 def _people_files(root: Path, paths: list[Path], recipe: Recipe) -> list[File]:
     files = find_files(root, paths, {PEOPLE: recipe.tables[PEOPLE]})[0][PEOPLE]
     if not files:
         raise UserError(f"data.people {root} holds no CSV or Parquet file.")
-    people.share_columns(recipe, files[0])
     return files
 
 
@@ -105,13 +149,16 @@ def _stage(
 ) -> None:
     jobs = [(name, file) for name in files for file in files[name]]
     stop = Event()
-    pool = ThreadPoolExecutor(max(1, min(pa.cpu_count(), int(data.memory_gb / _READER_GB))))
+    readers = 1 if data.is_database else max(1, min(pa.cpu_count(), int(data.memory_gb / _READER_GB)))
+    pool = ThreadPoolExecutor(readers)
     try:
         staged = [
             pool.submit(stage, file, name, recipe, data.drop_bad_dates, folders[name] / f"{number}.parquet", stop)
             for number, (name, file) in enumerate(jobs)
         ]
-        with progress("Reading files", sum(file.path.stat().st_size for _, file in jobs)) as advance:
+        with progress(
+            "Reading tables" if data.is_database else "Reading files", sum(file.size for _, file in jobs)
+        ) as advance:
             for (name, file), job in zip(jobs, staged, strict=True):
                 tally, bad_dates = job.result()
                 if recipe.tables[name].has_patients:
@@ -120,7 +167,7 @@ def _stage(
                     dataset.notes.append(
                         f"{bad_dates[column]:,} bad date(s) in {column} of {file.name} were left empty."
                     )
-                advance(file.path.stat().st_size)
+                advance(file.size)
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
@@ -138,6 +185,13 @@ def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Datas
         rows = " UNION ALL ".join(f"FROM ({queries.facts(name, 'split')})" for name in names)
         splits = db.sql(f"SELECT _subject_id AS subject_id, fact AS split FROM ({rows})").to_arrow_table()
         dataset.splits = checked_splits(splits, f"Table {names[0]}") if len(splits) else None
+
+
+def _annotate(db: Connection, recipe: Recipe, dataset: Dataset) -> None:
+    db.register("used", pa.table({"code": list({*dataset.codebook.written, *dataset.codebook.codes})}))
+    for query in recipe.dictionary:
+        for batch in batches(db, f"SELECT * FROM ({query}) WHERE code IN (SELECT code FROM used) ORDER BY ALL"):
+            dataset.codebook.annotate(batch.to_pylist())
 
 
 def _events(
