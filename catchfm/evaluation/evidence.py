@@ -33,6 +33,7 @@ class Evidence:
     people: pa.Table | None = None  # subject_id, and the person columns to report by
     at_risk: pa.Table | None = None  # the rows that the horizons are measured on, if the outcome's day is known
     comparators: dict[str, "Scores"] = field(default_factory=dict)
+    outcome: dict[str, Any] | None = None  # the task's recipe, unless the labels came from a file
 
 
 @dataclass(frozen=True)

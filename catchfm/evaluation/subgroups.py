@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 from catchfm.errors import UserError, unknown
 from catchfm.evaluation.baseline import demographics_of
 from catchfm.evaluation.calibration import labels_of, weights_of
+from catchfm.evaluation.comparators.values import Values
 from catchfm.evaluation.disclosure import hidden_parts
 from catchfm.sources.events import Events
 
 _AGE_BANDS = (40, 50, 60, 70, 80)
 _MOST_VALUES = 20
+_MOSTLY = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def subgroups(
         own = people.take(pc.index_in(rows["subject_id"], people["subject_id"])).drop_columns("subject_id")
         for column in own.column_names:
             name = f"{column} (person column)" if column in divisions else column
-            divisions[name] = _by_value(own[column], patients, min_count)
+            divisions[name] = _by_band(own[column], patients) or _by_value(own[column], patients, min_count)
     for by, groups in divisions.items():
         named = {name: mask for name, mask in groups.items() if mask.any()}
         count = partial(_patients_in, list(named.values()), patients)
@@ -70,6 +72,26 @@ def subgroups(
         wide_hidden = hidden_parts(len(named), partial(count, [labels & wide, labels & ~wide]), min_count, hidden)
         for part, (name, mask) in enumerate(named.items()):
             yield Subgroup(by, name, None if part in hidden else mask, part in flags_hidden, part in wide_hidden)
+
+
+def _by_band(text: pa.ChunkedArray, patients: np.ndarray) -> dict[str, np.ndarray] | None:
+    """Quartiles, if the column holds many different numbers. With a leading zero they are labels, as postcodes are."""
+    if pc.any(pc.match_substring_regex(text, r"^0\d")).as_py():
+        return None
+    numbers = Values.read(text).numbers
+    is_number = ~np.isnan(numbers)
+    missing = text.is_null().to_numpy()
+    if len(np.unique(numbers[is_number])) <= _MOST_VALUES or is_number.sum() < _MOSTLY * (~missing).sum():
+        return None
+    quartiles = np.nanquantile(numbers[np.unique(patients, return_index=True)[1]], [0.25, 0.5, 0.75])
+    # Rounded by their spread, so that an edge is easy to read and nobody's own value.
+    decimals = 1 - int(np.floor(np.log10(np.ptp(quartiles) or np.nanstd(numbers))))
+    edges = np.unique(quartiles.round(decimals))
+    written = [np.format_float_positional(edge, trim="-") for edge in edges]
+    names = [f"Under {written[0]}", *(f"{a} to under {b}" for a, b in pairwise(written)), f"{written[-1]} or more"]
+    band = np.searchsorted(edges, numbers, "right")
+    rest = {"(other values)": ~is_number & ~missing, "(not recorded)": missing}
+    return {name: is_number & (band == index) for index, name in enumerate(names)} | rest
 
 
 def _by_value(values: pa.ChunkedArray, patients: np.ndarray, min_count: int) -> dict[str, np.ndarray]:

@@ -11,11 +11,12 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from scipy import sparse
 from torch import Tensor
 
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.ragged import batches_of
 from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import PatientCodes, leave_one_out_effects, shapley_values
+from catchfm.explain.deletion import leave_one_out_effects, shapley_values
 from catchfm.explain.paths import ArrayPaths, GradientPath, paths_of
 from catchfm.training.combination import Combination
 from catchfm.training.gradient import GradientPlugin

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.samples import Histories
-from catchfm.explain.deletion import PatientCodes, Score, leave_one_out_effects, score_variants
+from catchfm.explain.deletion import Score, leave_one_out_effects, score_variants
 
 # Pruning must keep this share of the activation, and a substitute this share of what its code gave.
 _KEPT_SHARE = 0.5

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.views.descriptions import described
 from catchfm.errors import UserError
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import timeline
-from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun
 from catchfm.explain.wording import Wording
 from catchfm.report.pages import write_page

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.base.progress import progress
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.grid import GridView
 from catchfm.errors import UserError, unknown
 from catchfm.explain.attribution import TOLERANCE, Explainer
 from catchfm.explain.charts import heat_maps
-from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.people import ExplainedRun, People
 from catchfm.report.pages import write_page
 from catchfm.report.tables import write_csv

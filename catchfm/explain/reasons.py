@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.base.progress import progress
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.explain.attribution import Explainer
-from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.wording import Wording
 from catchfm.training.plugin import Plugin
 

@@ -1,4 +1,4 @@
-"""The top report.html and the summary of a run of several tasks, with a line for each."""
+"""The top report.html, model_card.md and summary of a run of several tasks, with a line for each."""
 
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from catchfm.report.wording import SIMULATED, interval, number, versus_sentence
 
 
 def write_overview(path: Path, metrics: dict[str, Any], evaluation: dict[str, Any]) -> None:
+    write_page(path.with_name("model_card.md"), "model_cards.md", m=metrics)
     write_page(
         path,
         "overview.html",

@@ -1,4 +1,4 @@
-"""A run's results: predictions.parquet, report.html and metrics.json."""
+"""A run's results: predictions.parquet, report.html, model_card.md and metrics.json."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.config import EvaluationConfig
 from catchfm.evaluation.evidence import Evidence, Risks
 from catchfm.evaluation.measurement import held_out_risks, measure
-from catchfm.report.run_page import write_report
+from catchfm.report.run_page import write_model_card, write_report
 from catchfm.report.summary import print_summary
 
 __all__ = ["Evidence", "print_summary", "write_results"]
@@ -38,6 +38,7 @@ def write_results(out: Path, evidence: Evidence, config: EvaluationConfig, seed:
     remove(out / "metrics.json")
     _write_predictions(out / "predictions.parquet", evidence.held_out, risks["held_out"])
     write_report(out / "report.html", evidence, risks, metrics, config)
+    write_model_card(out, evidence, metrics, config)
     write_json(out / "metrics.json", metrics)
     return metrics
 

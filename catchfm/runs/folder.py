@@ -33,6 +33,7 @@ _OUTPUTS = (
     "metrics.json",
     "report.html",
     "data.html",
+    "model_card.md",
     "model",
     "pretrained",
     "checkpoints",

@@ -1,6 +1,7 @@
 """A fitted model's scores on a cohort's tuning and held-out rows, and the results that follow from them."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from catchfm.data.samples import Samples
 from catchfm.evaluation import scores
 from catchfm.evaluation.calibration import Calibration
 from catchfm.evaluation.drift import Profile
+from catchfm.evaluation.predictors import Predictors, find_predictors
 from catchfm.evaluation.reliance import ExtractRecord
 from catchfm.evaluation.subgroups import person_columns
 from catchfm.report.results import Evidence, write_results
@@ -39,6 +41,7 @@ class Predictions:
     data: Prepared
     model: Plugin
     parts: dict[str, pa.Table]
+    predictors: Predictors | None  # only where there will be a report
 
     def calibrated(self, saved: SavedModel, trained_on_cases_and_controls: bool) -> Screener:
         rules = self.data.config.cohort
@@ -73,6 +76,8 @@ class Predictions:
         first_codes = not rules.labels and rules.confirm == "none"
         window = (rules.gap_months, rules.horizon_months)
         samples = self._samples(held_out)
+        assert self.predictors
+        predictors = self.predictors.figures(self.model.vocabulary, calibration, config.evaluation.min_count)
         evidence = Evidence(
             cohort=data.cohort,
             calibration=calibration,
@@ -85,10 +90,11 @@ class Predictions:
             model=config.model["name"],
             config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
-            extra=extra | {"codes": samples.count_codes(), "values": samples.count_values()},
+            extra=extra | {"codes": samples.count_codes(), "values": samples.count_values(), "predictors": predictors},
             people=person_columns(data.events, config.evaluation.subgroups),
             at_risk=self._at_risk("held_out"),
             comparators=data.comparators[rules.name],
+            outcome=None if rules.labels else population_config(rules).outcome,
         )
         return write_results(folder, evidence, config.evaluation, config.seed)
 
@@ -133,9 +139,15 @@ def predict_splits(model: Plugin, data: Prepared, seen: dict[str, pa.Array]) -> 
             found[f"design_{split}"] = cohort.rows(split)
         parts |= {part: without_patients(rows, patients) for part, rows in found.items()}
     keys = scores.joined(*(rows.select(["subject_id", "last_day"]) for rows in parts.values()))
-    log_odds = predict(model, data.samples(keys, model.vocabulary), data.config.trainer)
+    score = partial(predict, model, settings=data.config.trainer)
+    log_odds = score(data.samples(keys, model.vocabulary))
     pieces = np.split(log_odds, np.cumsum([len(rows) for rows in parts.values()])[:-1])
-    return Predictions(data, model, dict(zip(parts, map(with_log_odds, parts.values(), pieces), strict=True)))
+    parts = dict(zip(parts, map(with_log_odds, parts.values(), pieces), strict=True))
+    predictors = None
+    if "held_out" in seen:
+        samples = data.samples(parts["tuning"], model.vocabulary)
+        predictors = find_predictors(parts["tuning"], samples, score, data.config.evaluation.min_count)
+    return Predictions(data, model, parts, predictors)
 
 
 def has_scores(folder: Path) -> bool:

@@ -6,12 +6,13 @@ import pytest
 import torch
 from torch import nn
 
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.views.counts import CountView
 from catchfm.data.views.tokens import FIRST_CODE, TokenView
 from catchfm.errors import UserError
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.columns import by_event
-from catchfm.explain.deletion import PatientCodes, leave_one_out_effects, shapley_values
+from catchfm.explain.deletion import leave_one_out_effects, shapley_values
 from catchfm.explain.embeddings import Embedder
 from catchfm.explain.population import explain_population
 from catchfm.testing import planted

@@ -3,8 +3,8 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from catchfm.data.patient_codes import PatientCodes
 from catchfm.explain.attribution import Explainer
-from catchfm.explain.deletion import PatientCodes
 from catchfm.explain.reasons import _listed, reasons
 from catchfm.testing import planted
 

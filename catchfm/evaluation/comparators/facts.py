@@ -56,7 +56,7 @@ class Facts:
         if name not in columns:
             raise unknown("person column", name, {"age", *columns, *self._attributes})
         table = pa.table({"subject_id": people["subject_id"], "time": pa.nulls(len(people), pa.timestamp("us"))})
-        return table, Values.read(people[columns[name]], f"Column {name}")
+        return table, Values.read(people[columns[name]])
 
     def _events_of(self, codes: list[str]) -> pa.Table:
         wanted = pa.array(codes, pa.string())

@@ -45,7 +45,7 @@ class ScoreFile:
         """Each row's latest score up to its t, or NaN."""
         rows = of_task(self.rows, task)
         require_known_ids(rows["subject_id"].unique(), facts.events, self.path)
-        scores = Values.read(rows["score"], str(self.path)).as_scores(f"The column of scores in {self.path}")
+        scores = Values.read(rows["score"]).as_scores(f"The column of scores in {self.path}")
         ids = pq.ParquetFile(facts.events.subject_ids_file).read()
         places = pc.index_in(rows["subject_id"], ids["source_id"])
         used = places.is_valid().to_numpy() & ~np.isnan(scores)

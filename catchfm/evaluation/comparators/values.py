@@ -1,5 +1,6 @@
 """Reads the values that a comparator is made of, and finds the one that held at each prediction time."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple, Self
 
@@ -20,16 +21,15 @@ class Values(NamedTuple):
     categories: pa.Array
 
     @classmethod
-    def read(cls, text: pa.ChunkedArray, where: str) -> Self:
+    def read(cls, text: pa.ChunkedArray) -> Self:
+        """The column's commoner decimal mark settles a number such as 1,250."""
         with suppress(pa.ArrowInvalid):
             numbers = text.cast(pa.float64()).to_numpy()
             return cls(np.where(np.isfinite(numbers), numbers, np.nan), pa.nulls(len(text), pa.string()))
         encoded = text.combine_chunks().fill_null("").dictionary_encode()
         distinct = encoded.dictionary.to_pylist()
-        marks = set(map(decimal_marks, distinct))
-        if marks >= {".", ","}:
-            raise UserError(f"{where} has both decimal points and decimal commas: write its numbers in one way.")
-        results = [read_result(value, "," if "," in marks else ".") for value in distinct]
+        marks = Counter(map(decimal_marks, distinct))
+        results = [read_result(value, "," if marks[","] > marks["."] else ".") for value in distinct]
         numbers = np.array([result.number for result in results], np.float64)
         categories = pa.array([result.category or None for result in results], pa.string())
         return cls(numbers[encoded.indices.to_numpy()], categories.take(encoded.indices))
