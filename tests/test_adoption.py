@@ -4,6 +4,7 @@ import pytest
 
 import catchfm
 from catchfm.errors import UserError
+from catchfm.training.saved import SavedModel
 from tests.small_runs import read, small_settings, trained
 
 
@@ -63,3 +64,14 @@ def test_each_task_gets_the_comparators_that_are_meant_for_it(folder, tmp_path):
         assert "Against today's rule" in (each.path / "report.html").read_text(encoding="utf-8")
     lines = catchfm.compare([run, tested], out=tmp_path / "compared", comparators=comparators).to_pylist()
     assert {line["task"] for line in lines if line["reference"] == "versus.men"} == {"liver"}
+
+
+def test_a_run_names_its_predictors_and_its_card_travels_with_the_model(folder):
+    run = trained(folder)
+    leading = run.metrics["predictors"]["leading"]
+    assert next(row for row in leading if row["code"] == "age")["odds_ratio"] > 1
+    card = (run.path / "model/model_card.md").read_text(encoding="utf-8")
+    assert "ICD10CM/C34" in card
+    assert all(row["code"] in card for row in leading)
+    assert str(folder) not in card
+    SavedModel(run.path / "model").verify()

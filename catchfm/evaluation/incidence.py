@@ -23,16 +23,23 @@ _MIN_FOLLOWED_SHARE = 0.01
 _SLOPE_PRIOR = 5.0
 _INTERCEPT_STEP_PRIOR = 2.0
 _SLOPE_STEP_PRIOR = 0.7
+_BEND_PRIOR = 1.0
+_BEND_STEP_PRIOR = 0.5
 _PERSON_PRIOR = {"diagnosis": 0.3, "death": 1.0}  # the score already holds most of what age says of a diagnosis
 _MAX_LOG_RATE = 5.0
+_BEND_AT = 0.5  # standard deviations above the mean score
 
 
 @dataclass(frozen=True)
 class Hazard:
-    """One cause's monthly rate: its log is an intercept and a slope for each period, and terms for age and sex."""
+    """One cause's monthly rate: its log is an intercept and a slope for each period, and terms for age and sex.
+
+    The slope bends once. The many low scores otherwise take the slope of the few high ones, which have most cases.
+    """
 
     intercepts: list[float]
     slopes: list[float]
+    bends: list[float]
     age_and_sex: list[float]
 
     @classmethod
@@ -42,24 +49,32 @@ class Hazard:
         since = np.tri(len(months))[:, 1:]  # (periods, steps): whether a step has been taken by that period
         steps = since[period]
         own = score[group, None]
-        terms = np.column_stack(
-            [_SLOPE_PRIOR * own, _INTERCEPT_STEP_PRIOR * steps, _SLOPE_STEP_PRIOR * steps * own, prior * person[group]]
-        )
+        low = _below_bend(own)
+        blocks = [
+            _SLOPE_PRIOR * own,
+            _INTERCEPT_STEP_PRIOR * steps,
+            _SLOPE_STEP_PRIOR * steps * own,
+            _BEND_PRIOR * low,
+            _BEND_STEP_PRIOR * steps * low,
+            prior * person[group],
+        ]
+        terms = np.column_stack(blocks)
         # The odds of an event against a month at risk are the monthly rate.
         counts = np.concatenate([events[period, group], months[period, group]])
         labels = np.arange(len(counts)) < len(period)
         used = counts > 0
         fitted = fit_logistic(np.tile(terms, (2, 1))[used], labels[used], counts[None, used], ridge=1.0)[0]
-        intercept_steps, slope_steps, others = np.split(fitted[2:], [since.shape[1], 2 * since.shape[1]])
+        ends = np.cumsum([block.shape[1] for block in blocks])
+        slope, intercept_steps, slope_steps, bend, bend_steps, others = np.split(fitted[1:], ends[:-1])
         intercepts = fitted[0] + _INTERCEPT_STEP_PRIOR * since @ intercept_steps
-        slopes = _SLOPE_PRIOR * fitted[1] + _SLOPE_STEP_PRIOR * since @ slope_steps
-        return cls(intercepts.tolist(), slopes.tolist(), (prior * others).tolist())
+        slopes = _SLOPE_PRIOR * slope + _SLOPE_STEP_PRIOR * since @ slope_steps
+        bends = _BEND_PRIOR * bend + _BEND_STEP_PRIOR * since @ bend_steps
+        return cls(intercepts.tolist(), slopes.tolist(), bends.tolist(), (prior * others).tolist())
 
     def rates(self, score: np.ndarray, person: np.ndarray) -> np.ndarray:
         """(periods, rows)"""
-        log_rates = (
-            np.array(self.intercepts)[:, None] + np.outer(self.slopes, score) + weighted_sum(person, self.age_and_sex)
-        )
+        by_score = np.outer(self.slopes, score) + np.outer(self.bends, _below_bend(score))
+        log_rates = np.array(self.intercepts)[:, None] + by_score + weighted_sum(person, self.age_and_sex)
         return np.exp(np.minimum(log_rates, _MAX_LOG_RATE))
 
 
@@ -121,6 +136,10 @@ def followed_horizons(rows: pa.Table, horizons_months: Collection[int]) -> list[
     enough = max(_MIN_FOLLOWED_ROWS, _MIN_FOLLOWED_SHARE * len(rows))
     reach = (days + _CALENDAR_SLACK_DAYS) / DAYS_PER_MONTH
     return [months for months in sorted(set(horizons_months)) if (reach >= months).sum() >= enough]
+
+
+def _below_bend(score: np.ndarray) -> np.ndarray:
+    return np.minimum(score - _BEND_AT, 0)
 
 
 def _first_event(rows: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

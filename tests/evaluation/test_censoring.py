@@ -195,3 +195,15 @@ def test_censored_rows_stay_on_the_list_and_are_negatives_in_no_file_or_comparis
     with (tmp_path / "compare.csv").open() as file:
         aurocs = [float(row["value"]) for row in csv.DictReader(file) if row["metric"] == "auroc"]
     assert aurocs == pytest.approx([new["held_out"]["auroc"]["value"]] * 2)
+
+
+def test_risks_hold_in_the_lower_half_when_the_score_is_squeezed_there():
+    def squeezed(seed):
+        rows, outcome = lives(60_000, seed, rate=0.03)
+        score = (rows["log_odds"].to_numpy() + 3) / 2
+        return with_column(rows, "log_odds", np.where(score < 0.3, 0.3 + 0.4 * (score - 0.3), score)), outcome
+
+    rows, outcome = squeezed(5)
+    risk = BASE.with_horizons(squeezed(4)[0], [12]).horizon_risks(rows)[12]
+    low = risk < np.median(risk)
+    assert risk[low].sum() == pytest.approx((outcome[low] <= 365).sum(), rel=0.15)

@@ -232,3 +232,35 @@ def test_places_are_filled_from_the_top_of_the_real_list(run, evidence):
             scale * np.interp(point["places"] / scale, 1 + np.arange(len(risk)), found)
         )
         assert point["found"] + point["found_in_gap"] + point["false_alarms"] == pytest.approx(point["places"])
+
+
+def test_a_column_of_many_numbers_is_banded_and_one_of_postcodes_is_not(evidence, tmp_path):
+    ids = evidence.held_out["subject_id"].unique().to_numpy()
+    number = np.arange(len(ids)) % 100
+    bmi = [None if each == 0 else "declined" if each == 99 else f"{20 + each / 5}" for each in number]
+    people = pa.table({"subject_id": ids, "bmi": bmi, "zip": [f"{each % 25:05}" for each in number]})
+    groups = write_results(tmp_path, replace(evidence, people=people), QUICK, 0)["subgroups"]
+    bands = [group["name"] for group in groups if group["by"] == "bmi"]
+    assert bands == [
+        "Under 25",
+        "25 to under 29.9",
+        "29.9 to under 34.8",
+        "34.8 or more",
+        "(other values)",
+        "(not recorded)",
+    ]
+    assert "00003" in [group["name"] for group in groups if group["by"] == "zip"]
+
+
+def test_the_model_card_keeps_text_as_text_and_hides_small_counts(tmp_path):
+    evidence = synthetic_evidence(2000)
+    evidence.cohort.audit["outcome"] = "lung_cancer | <img src=x>\n# [a](http://b) _c_"
+    (tmp_path / "model").mkdir()
+    metrics = write_results(tmp_path, evidence, QUICK, 0)
+    card = (tmp_path / "model_card.md").read_text(encoding="utf-8")
+    assert card == (tmp_path / "model/model_card.md").read_text(encoding="utf-8")
+    assert card.splitlines()[0].endswith(r"lung_cancer \| \<img src=x\> \# \[a\](http\://b) \_c\_")
+    assert "**Simulated data.**" in card
+    assert f"AUROC was {metrics['held_out']['auroc']['value']:.3f}" in card
+    assert "| 18 or older | suppressed |" in card
+    assert not re.search(r"70\d{8}", card)
