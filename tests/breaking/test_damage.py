@@ -51,7 +51,8 @@ def test_each_file_of_a_checkpoint(site, tmp_path):
 @pytest.mark.parametrize("name", ["trees", "decoder"])
 def test_each_file_of_a_model(site, tmp_path, name, share):
     model = shutil.copytree(getattr(site, name) / "model", tmp_path / "model")
-    for file in model.iterdir():
+    (model / "model_card.md").write_text("Its user may write anything here.")
+    for file in set(model.iterdir()) - {model / "model_card.md"}:
         content = cut(file, share)
         with pytest.raises(UserError, match="is damaged"):
             catchfm.load(model).score("last", site.data[:2])
