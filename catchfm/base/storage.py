@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, and the cache of prepared data built on them."""
 
+import atexit
 import errno
 import hashlib
 import json
@@ -24,7 +25,11 @@ if TYPE_CHECKING:
     import numpy as np
 
 RUN_MARKER = ".catchfm.json"  # in every folder that a run has claimed
-_MANIFEST = ".sizes.json"
+ENTRY = re.compile(r"[a-z]+-[0-9a-f]{16}")  # the name of a folder in the cache
+MANIFEST = ".sizes.json"  # in every entry
+USES = ".uses"  # in an entry, a folder with a mark for each process and each run that uses it
+_SOURCE = ".source"  # in an entry, the records that it was made from
+_ENTRIES = ".cache-entries"  # in a run's folder, the names of those that it uses
 _OWNER = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # with no write, where the owner cannot be asked
 _PIECE_BYTES = 1 << 25  # hashed by one thread
@@ -33,6 +38,8 @@ _LEFTOVER = re.compile(
     r"(\.|~\$|__MACOSX|_started_|_committed_).*|.*(_\$folder\$|\._COPYING_)"
     r"|_(temporary|SUCCESS|logs|metadata|common_metadata|spark_metadata|impala_insert_staging)"
 )
+
+_runs: list[Path] = []  # the folders that this process is working on
 
 
 def digest(*parts: object) -> str:
@@ -102,7 +109,7 @@ def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
     Of several writers, the last replaces a file, and the first keeps a folder: the others get `FileExistsError`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    _sweep(path.parent)
+    sweep(path.parent)
     with _partial(path) as partial:
         if folder:
             partial.mkdir(mode=0o700)
@@ -116,16 +123,22 @@ def atomic(path: Path, *, folder: bool = False) -> Iterator[Path]:
 def temporary(parent: Path) -> Iterator[Path]:
     """Yield a private folder under `parent`. If this process is killed, a later one that writes there deletes it."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _sweep(parent)
+    sweep(parent)
     with _partial(parent / "scratch") as folder:
         folder.mkdir(mode=0o700)
         yield folder
 
 
-def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object]) -> Path:
-    """The folder that `build` fills for `key`. Of concurrent builds, all get the first. A damaged one is redone."""
+def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object], source: str = "") -> Path:
+    """The folder that `build` fills for `key`. Of concurrent builds, all get the first. A damaged one is redone.
+
+    `source` tells people which records it holds. By default it is that of the entry which the key names.
+    """
     path = cache / f"{stage}-{digest(key)}"
-    _sweep(cache)
+    sweep(cache)
+    if path.exists():
+        with suppress(OSError), taking_turns(path):  # a cache that cannot be written to can still be read
+            _mark_use(path)
     if _is_whole(path):
         return path
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -136,16 +149,71 @@ def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object]
             with _partial(path) as partial:
                 partial.mkdir(mode=0o700)
                 build(partial)
-                write_json(partial / _MANIFEST, _sizes(partial))
+                inherited = (source_of(cache / name) for name in ENTRY.findall(str(key)))
+                (partial / _SOURCE).write_bytes(os.fsencode(source or next(inherited, "")))
+                write_json(partial / MANIFEST, _sizes(partial))
                 with suppress(FileExistsError):
                     _publish(partial, path)
+        _mark_use(path)
     return path
 
 
 @contextmanager
-def taking_turns(path: Path) -> Iterator[None]:
+def used_by(run: Path, *, afresh: bool) -> Iterator[None]:
+    """The entries that are opened in the block are kept for as long as that folder is."""
+    if afresh:
+        (run / _ENTRIES).unlink(missing_ok=True)
+    _runs.append(run.resolve())
+    try:
+        yield
+    finally:
+        _runs.remove(run.resolve())
+
+
+def entries_of(run: Path) -> list[str]:
+    return (run / _ENTRIES).read_text("utf-8").split() if (run / _ENTRIES).exists() else []
+
+
+def source_of(entry: Path) -> str:
+    return (entry / _SOURCE).read_text("utf-8", "replace") if (entry / _SOURCE).exists() else ""
+
+
+def may_be_running(mark: Path) -> bool:
+    """Whether the process that left this mark is alive or, where it cannot be asked, was so lately."""
+    _, host, pid = mark.name.split("-")
+    if host == _host() and os.name == "posix":
+        return not _is_dead(int(pid))
+    return mark.stat().st_mtime > time.time() - _ABANDONED_AFTER_SECONDS
+
+
+def _mark_use(entry: Path) -> None:
+    if not (entry / MANIFEST).exists():
+        return
+    uses = entry / USES
+    uses.mkdir(exist_ok=True)
+    own = uses.resolve() / f"process-{_host()}-{os.getpid()}"
+    if not own.exists():
+        atexit.register(_unmark, own)
+    own.touch(mode=0o600)
+    os.utime(uses)
+    for run in _runs:
+        if not (mark := uses / f"run-{digest(run)}").exists():
+            with atomic(mark) as partial:
+                partial.write_bytes(os.fsencode(run))
+        if entry.name not in (names := entries_of(run)):
+            with atomic(run / _ENTRIES) as partial:
+                partial.write_text("\n".join(sorted([*names, entry.name])), "utf-8")
+
+
+def _unmark(mark: Path) -> None:
+    with suppress(OSError):
+        mark.unlink()
+
+
+@contextmanager
+def taking_turns(path: Path, timeout: float = -1) -> Iterator[None]:
     """Wait for others who are making `path`. This only saves work, as a lock may not hold between nodes."""
-    with _locked(path.with_name(f".{path.name}.partial.lock"), timeout=-1):
+    with _locked(path.with_name(f".{path.name}.partial.lock"), timeout):
         yield
 
 
@@ -186,7 +254,7 @@ def _host() -> str:
     return digest(platform.node(), Path("/proc/self/ns/pid").resolve().name)[:8]
 
 
-def _sweep(folder: Path) -> None:
+def sweep(folder: Path) -> None:
     """Delete what killed processes were writing here."""
     for partial in folder.glob(".*.partial"):
         with suppress(OSError):
@@ -238,12 +306,14 @@ def _delete(path: Path) -> None:
 
 
 def _sizes(folder: Path) -> dict[str, int]:
-    files = (file for file in folder.rglob("*") if file.is_file() and file.name != _MANIFEST)
+    files = (
+        file for file in folder.rglob("*") if file.name != MANIFEST and file.parent.name != USES and file.is_file()
+    )
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 
 def _is_whole(folder: Path) -> bool:
     try:
-        return json.loads((folder / _MANIFEST).read_bytes()).items() <= _sizes(folder).items()
+        return json.loads((folder / MANIFEST).read_bytes()).items() <= _sizes(folder).items()
     except (FileNotFoundError, ValueError):
         return False

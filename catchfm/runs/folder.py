@@ -145,7 +145,7 @@ class RunFolder:
             lock = FileLock(self.path / ".lock", mode=0o600).acquire(timeout=0)
         except Timeout:
             raise UserError(f"Another run is using {self.path}. Wait for it, or choose another out.") from None
-        with lock:
+        with lock, storage.used_by(self.path, afresh=not self.has_results):
             if not self._marker.exists():
                 storage.write_json(self._marker, {})
             yield

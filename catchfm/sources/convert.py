@@ -1,10 +1,12 @@
 """Any source to a MEDS dataset, in a folder of the user's or in the cache."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 from catchfm.base import recipes, storage, urls
+from catchfm.base.cache import mention_unused
 from catchfm.base.ranks import detect_launch
 from catchfm.base.readings import read_once
 from catchfm.base.schema import Role, keys_with, typed_date
@@ -68,7 +70,19 @@ def load_events(data: DataConfig) -> Events:
         if _stamps(files + people) != stamps and content() != digests:
             raise UserError("A file at data.path changed while it was read: run the command again once it is whole.")
 
-    return Events(storage.cached(cache, "events", key, build))
+    return Events(_cached(data, key, build))
+
+
+def _cached(data: DataConfig, key: object, build: Callable[[Path], None]) -> Path:
+    """New events are what leaves older ones behind, so those are mentioned then."""
+    cache = Path(data.cache).expanduser()
+    place = data.path if not data.path or urls.scheme(data.path) else Path(data.path).expanduser().resolve()
+
+    def build_and_mention(folder: Path) -> None:
+        build(folder)
+        mention_unused(cache)
+
+    return storage.cached(cache, "events", key, build_and_mention, f"{Path(data.source).stem} {place or ''}".strip())
 
 
 def _cached_database(data: DataConfig, cache: Path, key: object) -> Path:
@@ -90,7 +104,7 @@ def _cached_database(data: DataConfig, cache: Path, key: object) -> Path:
                 for part in scratch.glob("[!.]*"):
                     part.rename(folder / part.name)
 
-            return storage.cached(cache, "events", (key, tables.digest()), build)
+            return _cached(data, (key, tables.digest()), build)
 
 
 def _stamps(files: list[Path]) -> list[tuple[int, int]]:
