@@ -190,7 +190,7 @@ def _mark_use(entry: Path) -> None:
     if not (entry / MANIFEST).exists():
         return
     uses = entry / USES
-    uses.mkdir(exist_ok=True)
+    uses.mkdir(mode=0o700, exist_ok=True)
     own = uses.resolve() / f"process-{_host()}-{os.getpid()}"
     if not own.exists():
         atexit.register(_unmark, own)

@@ -73,7 +73,7 @@ def _inherited_data(own: dict[str, Any], named: dict[str, Any], folder: RunFolde
     if own.get("people") and urls.scheme(own["people"]) != "table" and "data.people" not in named:
         # Last month's members beside this month's claims would list the dead.
         people = Path(own["people"])
-        if not people.is_relative_to(own["path"]):
+        if urls.scheme(own["people"]) or urls.scheme(named["data.path"]) or not people.is_relative_to(own["path"]):
             raise UserError("The model was trained with data.people: give that too, for these records.")
         own = own | {"people": str(Path(named["data.path"]) / people.relative_to(own["path"]))}
     return own | {"end": None, "accept": []}

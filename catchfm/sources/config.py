@@ -61,7 +61,7 @@ class DataConfig:
 
     @property
     def is_database(self) -> bool:
-        return urls.scheme(self.path) is not None
+        return urls.scheme(self.path) not in (None, "s3")
 
     @property
     def people_table(self) -> str | None:

@@ -12,6 +12,7 @@ from catchfm.base.readings import read_once
 from catchfm.base.schema import Role, keys_with, typed_date
 from catchfm.errors import UserError
 from catchfm.sources.attributes import Attributes
+from catchfm.sources.buckets import Bucket, find_buckets, on_disk
 from catchfm.sources.codebook import Codebook
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
@@ -31,7 +32,7 @@ def convert(data: DataConfig, out: Path) -> Events:
             raise taken
         try:
             with storage.atomic(target, folder=True) as partial:
-                _build(data, files, partial)
+                _build(data, files, find_buckets(data), partial)
         except FileExistsError:
             raise taken from None
     return Events(out)
@@ -46,6 +47,7 @@ def load_events(data: DataConfig) -> Events:
     settings = asdict(data) | {"source": Path(data.source).stem} | dict.fromkeys(keys_with(DataConfig, ignored))
     atc_table = Path(data.atc_table).expanduser() if data.atc_table else None
     people = _people_files(data)
+    buckets = find_buckets(data)
     cache = Path(data.cache).expanduser()
 
     def content() -> list[str]:
@@ -58,15 +60,16 @@ def load_events(data: DataConfig) -> Events:
         {name: repr(value) for name, value in settings.items()},
         [file.read_bytes() for file in (recipes.locate("source", data.source), *recipes.shipped("source").values())],
         digests,
+        {name: bucket.digest for name, bucket in buckets.items()},
         storage.content_digest(atc_table, [atc_table]) if atc_table else None,
         storage.code_digest(Path(__file__).parent),
     )
     if data.is_database:
         reading = storage.digest(key, data.path, data.schema, data.tables, data.people, cache.resolve())
-        return Events(read_once(reading, lambda: _cached_database(data, cache, key)))
+        return Events(read_once(reading, lambda: _cached_database(data, buckets, key)))
 
     def build(folder: Path) -> None:
-        _build(data, files, folder)
+        _build(data, files, buckets, folder)
         if _stamps(files + people) != stamps and content() != digests:
             raise UserError("A file at data.path changed while it was read: run the command again once it is whole.")
 
@@ -85,7 +88,7 @@ def _cached(data: DataConfig, key: object, build: Callable[[Path], None]) -> Pat
     return storage.cached(cache, "events", key, build_and_mention, f"{Path(data.source).stem} {place or ''}".strip())
 
 
-def _cached_database(data: DataConfig, cache: Path, key: object) -> Path:
+def _cached_database(data: DataConfig, buckets: dict[str, Bucket], key: object) -> Path:
     """Nothing cheaper than its rows shows that a database is unchanged, so they are read, and are part of the key."""
     from catchfm.sources.tables.source import staged_tables
 
@@ -94,9 +97,9 @@ def _cached_database(data: DataConfig, cache: Path, key: object) -> Path:
             f"Each process of {launch.launcher} would read the database at another moment: "
             "run catchfm convert first, and give its folder as data.path with data.source=meds."
         )
-    with storage.temporary(cache) as scratch:
+    with storage.temporary(Path(data.cache).expanduser()) as scratch, on_disk(data, buckets) as local:
         dataset = _new_dataset(data, scratch)
-        with staged_tables(data, Path(), [], _people_files(data), dataset) as tables:
+        with staged_tables(local, Path(), [], _people_files(local), dataset) as tables:
 
             def build(folder: Path) -> None:
                 tables.write_events()
@@ -113,7 +116,10 @@ def _stamps(files: list[Path]) -> list[tuple[int, int]]:
     return [(stat.st_ino, stat.st_ctime_ns) for stat in stats]
 
 
-def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
+def _build(data: DataConfig, files: list[Path], buckets: dict[str, Bucket], folder: Path) -> None:
+    if buckets:
+        with on_disk(data, buckets, _is_read(data)) as local:
+            return _build(local, _inputs(local), {}, folder)
     source = _source(data)
     root = Path(data.path or "").expanduser()
     dataset = _new_dataset(data, folder)
@@ -129,6 +135,17 @@ def _build(data: DataConfig, files: list[Path], folder: Path) -> None:
         with staged_tables(data, root, files, _people_files(data), dataset) as tables:
             tables.write_events()
     _finish(data, dataset)
+
+
+def _is_read(data: DataConfig) -> Callable[[str], bool]:
+    """Whether the source may open the file of some name below data.path."""
+    if _source(data) == "meds":
+        return lambda name: name.startswith(("data/", "metadata/"))
+    from catchfm.sources.tables.files import table_of
+    from catchfm.sources.tables.recipe import PEOPLE, load_recipe
+
+    tables = {name: table for name, table in load_recipe(data).tables.items() if name != PEOPLE}
+    return lambda name: name.lower().endswith(".zip") or table_of(name, tables) is not None
 
 
 def _new_dataset(data: DataConfig, folder: Path) -> Dataset:
@@ -171,8 +188,6 @@ def _inputs(data: DataConfig) -> list[Path]:
         raise UserError(f"data.source={data.source} needs data.path, the folder or file that holds the records.")
     if data.is_database and _source(data) == "meds":
         raise UserError("data.source=meds reads files: for a table of events in a database, set data.source=table.")
-    if data.is_database:
-        return []
     return [file for file in _files_at(data, "path") if file.resolve() not in people]
 
 
@@ -181,13 +196,15 @@ def _people_files(data: DataConfig) -> list[Path]:
         raise UserError(f"data.people is for tables and recipes, and data.source is {data.source}: leave it out.")
     if data.is_database and data.people_table:
         return []
-    if urls.scheme(data.people):
+    if urls.scheme(data.people) not in (None, "s3"):
         raise UserError("data.people must be a file or a folder, or table://NAME where data.path is a database.")
     return _files_at(data, "people") if data.people else []
 
 
 def _files_at(data: DataConfig, key: str) -> list[Path]:
-    """Every file at that key's path, but for other programs' leftovers and for catchfm's own output."""
+    """Every local file at that key's path, but for other programs' leftovers and for catchfm's own output."""
+    if urls.scheme(getattr(data, key)):
+        return []
     root = Path(getattr(data, key)).expanduser()
     cache = Path(data.cache).expanduser().resolve()
     if not root.exists():

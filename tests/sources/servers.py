@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 
 import pytest
 
+ACCESS_KEY = "MADEUPKEY"
 PASSWORD = "s3cr@t/#word"
 
 
@@ -61,3 +62,27 @@ def postgres():
             yield Postgres(programs, port)
         finally:
             run("pg_ctl", "stop", "--mode=immediate")
+
+
+@contextmanager
+def object_store():
+    """Yields the host and port of an S3 server. The SDK is kept from looking for credentials anywhere else."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        patch.setenv("AWS_ACCESS_KEY_ID", ACCESS_KEY)
+        patch.setenv("AWS_SECRET_ACCESS_KEY", PASSWORD)
+        patch.setenv("AWS_REGION", "us-east-1")
+        from moto.server import ThreadedMotoServer
+
+        server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+        server.start()
+        endpoint = "{}:{}".format(*server.get_host_and_port())
+        patch.setenv("AWS_ENDPOINT_URL", f"http://{endpoint}")
+        try:
+            yield endpoint
+        finally:
+            server.stop()

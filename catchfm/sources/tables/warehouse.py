@@ -78,7 +78,7 @@ class Warehouse:
         self._data = data
         scheme = str(urls.scheme(self.url)).partition("+")[0]  # SQLAlchemy's URLs name its driver after a +
         if scheme not in DRIVERS:
-            raise unknown("kind of URL in data.path", scheme, DRIVERS)
+            raise unknown("kind of URL in data.path", scheme, [*DRIVERS, "s3"])
         self._driver = DRIVERS[scheme]
         try:
             dbapi: Any = import_module(f"adbc_driver_{self._driver.name}.dbapi")
