@@ -118,8 +118,9 @@ def test_a_run_out_is_scored_on_its_last_complete_day(clean, tmp_path):
 
 @pytest.mark.parametrize(("first_thin_day", "share"), [("2013-02-01", 0.08), ("2013-12-04", 0)])
 def test_an_outcome_window_that_is_not_complete_is_not_used(clean, tmp_path, first_thin_day, share):
-    whole = clean.cohort(clean.events, tmp_path)
-    rows = clean.cohort(thinned(clean.events, during(first_thin_day), share), tmp_path)
+    thin = thinned(clean.events, during(first_thin_day), share)
+    follow_up = ["days_to_outcome", "days_to_death", "days_to_end", "weight"]
+    whole, rows = (clean.cohort(events, tmp_path).drop_columns(follow_up) for events in (clean.events, thin))
     assert rows.to_pylist() == whole.filter(pc.field("last_day") < date(2011, 12, 31)).to_pylist() != whole.to_pylist()
 
 

@@ -114,3 +114,22 @@ def test_a_confirmation_that_is_denied_is_none(tmp_path):
     denied = ["not yet confirmed", "Unverified", "to be confirmed", "pending confirmation"]
     assert read(tmp_path, "dx_status", *denied) == ["2010-03-14 SUSPECTED/ICD10CM/C34.90"]
     assert read(tmp_path, "dx_status", "Not present") == ["2010-03-14 RULED_OUT/ICD10CM/C34.90"]
+
+
+def test_a_result_can_deny_a_diagnosis_but_not_a_test_or_a_screening(tmp_path):
+    rows = [
+        "ICD10CM/C34.90,NEG",
+        "ICD10CM/C61,suspected",
+        "ICD10CM/I10,new with possible renal damage",
+        "ICD10CM/Z12.31,neg",
+        "LOINC/2335-8,neg",
+    ]
+    table = "subject_id,time,code,result\n" + "".join(f"1,2010-03-0{day},{row}\n" for day, row in enumerate(rows, 1))
+    codes = [line.split()[1] for line in listed(converted(tmp_path, "table", {"a.csv": table}))["1"]]
+    assert codes == [
+        "RULED_OUT/ICD10CM/C34.90",
+        "SUSPECTED/ICD10CM/C61",
+        "ICD10CM/I10",
+        "ICD10CM/Z12.31",
+        "LOINC/2335-8",
+    ]

@@ -16,7 +16,7 @@ from catchfm.sources.rows import Rows
 from catchfm.sources.tables import queries
 from catchfm.sources.tables.block import BLOCK_ROWS
 from catchfm.sources.tables.recipe import Recipe
-from catchfm.sources.tables.statuses import qualified
+from catchfm.sources.tables.statuses import qualified, qualified_by_result
 from catchfm.sources.values import RESULT_COLUMNS, ValueReader
 
 Connection = duckdb.DuckDBPyConnection
@@ -95,11 +95,14 @@ def _records(db: Connection, name: str, recipe: Recipe, with_values: bool, datas
                 coded = batch.select(["_subject_id", "_time", "_status", column]).filter(wanted_here)
                 subject, time, status, code = coded.columns
                 code = qualified(code, status, recipe.statuses)
+                numbers = dataset.codebook.encode(code, codes.modality)
                 results = None
                 if column in readers:
                     reader, sources = readers[column]
-                    results = reader.read({key: batch[source].filter(wanted_here) for key, source in sources.items()})
-                numbers = dataset.codebook.encode(code, codes.modality)
+                    cells = {key: batch[source].filter(wanted_here) for key, source in sources.items()}
+                    results = reader.read(cells)
+                    for key in sorted(cells.keys() & RESULT_COLUMNS):
+                        numbers = qualified_by_result(numbers, code, cells[key], dataset.codebook)
                 yield Rows.of(subject, time, numbers, table=number, values=results)
 
 

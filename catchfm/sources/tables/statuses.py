@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from catchfm.errors import UserError
+from catchfm.sources.codebook import Codebook
+from catchfm.sources.results import read_result
 
 # Each meaning, with its code's qualifier and the words that tell it. The first that matches wins.
 MEANINGS = {
@@ -27,6 +30,9 @@ MEANINGS = {
         r"(in)?active|current|present|chronic|acute|recurrence|relapse|remission|resolved|unknown",
     ),
 }
+# A V or Z code is a reason for a visit, such as screening, and stays true whatever the result.
+_DISEASE = re.compile(r"(HISTORY/)?ICD(9|10)CM/[^VZ]")
+_FEW_WORDS = r"^\pL\S*( \S+){0,2}$"  # a longer note may speak of something else
 
 
 def qualified(codes: pa.Array, statuses: pa.Array, stated: dict[str, str]) -> pa.Array:
@@ -37,6 +43,25 @@ def qualified(codes: pa.Array, statuses: pa.Array, stated: dict[str, str]) -> pa
     meanings = [_meaning(status, stated) or "confirmed" for status in encoded.dictionary.to_pylist()]
     qualifiers = pa.array([MEANINGS[meaning][0] for meaning in meanings], codes.type)
     return pc.binary_join_element_wise(qualifiers.take(encoded.indices).fill_null(""), codes, "")
+
+
+def qualified_by_result(numbers: np.ndarray, codes: pa.Array, results: pa.Array, codebook: Codebook) -> np.ndarray:
+    """The codes' `numbers`, with a diagnosis whose result denies or doubts it under that qualifier."""
+    diagnoses = [n for n in np.flatnonzero(np.bincount(numbers)).tolist() if _DISEASE.match(codebook.codes[n])]
+    rows = np.flatnonzero(np.isin(numbers, diagnoses))
+    is_short = pc.match_substring_regex(results.take(rows), _FEW_WORDS).fill_null(False)
+    rows = rows[is_short.to_numpy(zero_copy_only=False)]
+    if not len(rows):
+        return numbers
+    written = results.take(rows)
+    stated = {text: "ruled_out" for text in written.unique().drop_null().to_pylist() if _is_denial(text)}
+    numbers = numbers.copy()
+    numbers[rows] = codebook.encode(qualified(codes.take(rows), written, stated))
+    return numbers
+
+
+def _is_denial(result: str) -> bool:
+    return read_result(result).category in ("negative", "no", "not detected")
 
 
 def require_understood(statuses: pa.Array, stated: dict[str, str], where: str, column: str) -> None:
