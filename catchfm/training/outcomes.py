@@ -16,7 +16,7 @@ from catchfm.training.hazards import Futures
 NEVER = 1 << 28  # as a day
 MAX_READS = 16  # of each kind, in one record and one epoch
 _DAYS_BETWEEN_READS = 182
-_CODE_WEIGHT = 10  # of all the common codes together, against one task's
+_CODE_WEIGHT = 5  # of all the common codes together, against one task's
 
 
 class Labels(NamedTuple):

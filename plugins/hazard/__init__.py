@@ -46,7 +46,7 @@ class Hazard(Forecaster):
         dropout: float = 0.2
         code_dropout: float = 0.1
         sparsity: float = 5.0
-        encoder_rate: float = 0.1
+        encoder_rate: float = 0.3
 
         def __post_init__(self) -> None:
             require_at_least(self, 1, "units", "width", "cooccurrence_width")
