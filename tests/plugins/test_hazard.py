@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
+from pyarrow import csv
 from safetensors.torch import load_file
 from torch.utils.data import default_convert
 
+import catchfm
 from catchfm import pipeline
 from catchfm.config import load_config
 from catchfm.data.samples import Histories
@@ -24,8 +26,10 @@ from catchfm.plugins.ensemble import stacking_weights
 from catchfm.plugins.hazard.timeline import sample_timelines
 from catchfm.runs.fit import labelled_share
 from catchfm.runs.prepare import prepare
+from catchfm.testing.contract import NULL_OUTCOMES
 from catchfm.testing.trial import Trial
 from catchfm.training.gradient import GradientPlugin
+from catchfm.training.saved import SavedModel
 from tests.training.small import outcome, start
 
 BRIEF = ["pretrain.max_steps=8", "pretrain.batch_size=33", "train.max_steps=4", "evaluation.resamples=20"]
@@ -130,6 +134,19 @@ def test_weights_that_have_seen_withheld_labels_are_refused(planted, tmp_path):
     run("hazard", planted, tmp_path / "all")
     with pytest.raises(UserError, match=r"patients whose labels train\.label_fraction withholds"):
         run("hazard", planted, tmp_path / "few", f"pretrain.start_from={tmp_path / 'all'}", "train.label_fraction=0.5")
+
+
+def test_several_tasks_share_one_pretraining_and_give_a_list_with_reasons(tmp_path):
+    data = [*NULL_OUTCOMES, "data.patients=600", "cohort.split_fractions=[0.5,0.25,0.25]", f"data.cache={tmp_path}"]
+    metrics = run("ensemble", data, tmp_path / "run", "cohort.task=[lung,liver]")
+    assert metrics["pretrain"]["steps"] == 8
+    assert {name: "pretrain" in task for name, task in metrics["tasks"].items()} == {"lung": False, "liver": False}
+    shared = SavedModel(tmp_path / "run" / "pretrained").network
+    assert shared.card["features"]["outcomes"] == 2 + 1 + shared.config.outcomes
+    catchfm.load(tmp_path / "run").score("2013-12-31", top=5, reasons=1).write(tmp_path / "list.csv")
+    listed = csv.read_csv(tmp_path / "list.csv")
+    assert set(listed["task"].to_pylist()) == {"lung", "liver"}
+    assert any(listed["reason_1_code"].to_pylist())
 
 
 def test_weights_go_to_the_better_member_as_far_as_the_cases_justify():

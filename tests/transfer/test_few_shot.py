@@ -165,6 +165,19 @@ def test_patients_that_the_weights_have_seen_are_never_tested(decoder, tmp_path)
     assert f"Tested on {names.count('held_out')} patients" in (tmp_path / "out" / "few_shot.html").read_text()
 
 
+@pytest.mark.parametrize("name", ["hazard", "ensemble"])
+def test_a_hazard_network_gets_shots_only_from_patients_it_never_saw(name, assets, tmp_path_factory, tmp_path):
+    settings = [*planted_data(tmp_path_factory.getbasetemp()), *SMALL[name], "train.max_steps=0"]
+    run = catchfm.run(name, settings, out=tmp_path / "run").path
+    with pytest.raises(UserError, match="the train split has 0 cases"):
+        few_shot(run, [], tmp_path / "own", methods=["probe"], ks=[1], replicates=1)
+    elsewhere = [*on(assets), "evaluation.resamples=0", "train.max_steps=3"]
+    few_shot(run, elsewhere, tmp_path / "other", methods=["probe", "fine_tune"], ks=[2], replicates=1)
+    for method in ("probe", "fine_tune"):
+        auroc, _ = read(tmp_path / "other" / f"leaderboard_{method}.csv")
+        assert float(auroc["k_2"]) > 0.7
+
+
 def test_weights_that_learnt_from_all_the_labels_are_not_few_shot(decoder, tmp_path):
     with pytest.raises(UserError, match="the train split has 0 cases"):
         few_shot(decoder / "model", [], tmp_path, methods=["probe"], ks=[1], replicates=1)
