@@ -33,7 +33,9 @@ def held_out_rows(dataset, fold, overrides, out):
     result = Path(f"{stem}-scores.parquet")
     if not result.exists():
         events = f"{stem}-events.parquet"
-        duckdb.sql(_WITH_SPLITS, params={"fold": fold, "file": str(dataset / "events.parquet")}).write_parquet(events)
+        if not Path(events).exists():
+            split = duckdb.sql(_WITH_SPLITS, params={"fold": fold, "file": str(dataset / "events.parquet")})
+            split.write_parquet(events)
         labels = ",".join(map(str, sorted(dataset.glob("labels/*.parquet"))))
         data = ["data.source=table", f"data.path={events}", f"data.cache={out / 'cache'}", f"cohort.labels=[{labels}]"]
         tables = []
