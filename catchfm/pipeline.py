@@ -7,6 +7,7 @@ from catchfm.base.ranks import FIRST_RANK
 from catchfm.config import Config
 from catchfm.runs.fit import Fitting, check_model, earlier_vocabulary, pretrains
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.model_source import write_source
 from catchfm.runs.plan import require_enough_memory
 from catchfm.runs.predict import has_scores, predict_splits
 from catchfm.runs.prepare import prepare_run
@@ -51,7 +52,7 @@ def run(config: Config, *, held_out: bool = True, events: Events | None = None) 
             return summary
         screener = predictions.calibrated(SavedModel(folder.model), data.cohort.case_control)
         screener.save()
-        folder.write_source_of_model(config)
+        write_source(folder.model, config.data)
         predictions.write_scores(folder.path, screener.calibration)
 
         # predictions -> report

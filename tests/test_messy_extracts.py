@@ -179,3 +179,12 @@ def test_an_input_replaced_under_the_same_size_and_time_gives_the_new_list(clean
         os.utime(file, ns=(0, 0))
         listed.append(first in clean.run.score(LAST_DAY, settings).table["subject_id"].to_pylist())
     assert listed == [True, False]
+
+
+def test_what_most_people_have_from_before_the_start_is_history_and_no_stray(clean, tmp_path):
+    people = clean.events["subject_id"].unique()
+    days = np.datetime64("1995-01-01", "us") + np.arange(len(people)) * np.timedelta64(2, "D")
+    old = pa.table({"subject_id": people, "time": days, "code": pa.repeat("ICD9CM/401.9", len(people))})
+    with_old = pa.concat_tables([clean.events, old.cast(clean.events.schema)])
+    read = [clean.score(events, tmp_path).codes["events"] for events in (clean.events, with_old)]
+    assert read[1] - read[0] > 0.9 * len(clean.list)

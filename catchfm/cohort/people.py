@@ -64,7 +64,8 @@ def summarise_people(
     _reduce_to_days(db, len(outcomes))
     if db.is_before_test:
         db.run("DELETE FROM days WHERE day > $end")
-    db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0")
+    is_read = f"day >= DATE '{db.span.first_day_read}'"
+    db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0 AND {is_read}")
     db.create("cover", _COVER, has_cover=db.span.has_cover)
     db.create(
         "persons",

@@ -164,17 +164,19 @@ class Embargo(NamedTuple):
     subject_ids: np.ndarray
 
 
-def load_shards(events: Events, cache: Path, embargo: Embargo | None = None) -> Shards:
+def load_shards(events: Events, cache: Path, first_day: date = date.min, embargo: Embargo | None = None) -> Shards:
+    """Records before `first_day` are left out."""
     code = [Path(__file__).with_name(name) for name in ("shards.py", "archive.py", "value_kinds.py")]
     key = (
         events.path.name,
         storage.code_digest(*code),
+        first_day,
         embargo and (embargo.day, storage.array_digest(embargo.subject_ids)),
     )
-    return Shards(storage.cached(cache, "shards", key, lambda folder: _write(events, embargo, folder)))
+    return Shards(storage.cached(cache, "shards", key, lambda folder: _write(events, first_day, embargo, folder)))
 
 
-def _write(events: Events, embargo: Embargo | None, folder: Path) -> None:
+def _write(events: Events, first_day: date, embargo: Embargo | None, folder: Path) -> None:
     codes = _number_codes(events.codes)
     pq.write_table(codes, folder / "codes.parquet")
     parts = []
@@ -184,6 +186,11 @@ def _write(events: Events, embargo: Embargo | None, folder: Path) -> None:
     is_attribute = _is_attribute(codes)
     with ArchiveWriter(folder) as archive, progress("Writing shards", events.info["events"]) as advance:
         for rows in _whole_patients(events.files, codes["code"], kinds):
+            if first_day > date.min:
+                early = np.flatnonzero(
+                    (rows["time"] < day_number(first_day) * _MICROSECONDS_A_DAY) & (rows["code"] >= 0)
+                )
+                rows["code"][early[~is_attribute[rows["code"][early]]]] = _UNUSED
             if embargo:
                 is_later = rows["time"] // _MICROSECONDS_A_DAY > day_number(embargo.day)
                 rows["code"][is_later & np.isin(rows["subject_id"], embargo.subject_ids)] = _UNUSED

@@ -155,7 +155,12 @@ def _require_same_cohort(first: _Run, other: _Run) -> None:
     followed = [run.weights > 0 for run in (first, other) if run.weights is not None]
     if first.rows.equals(other.rows) and all(np.array_equal(rows, followed[0]) for rows in followed):
         return
-    causes = [key for key in _differing([first.settings, other.settings]) if key.startswith(("data.", "cohort."))]
+    shared = first.settings.keys() & other.settings.keys()  # an earlier release recorded fewer
+    causes = [
+        key
+        for key in _differing([first.settings, other.settings])
+        if key in shared and key.startswith(("data.", "cohort."))
+    ]
     sizes = [f"{len(run.rows):,} held-out rows with {labels_of(run.rows).sum():,} cases" for run in (first, other)]
     raise UserError(
         f"{first.folder} ({sizes[0]}) and {other.folder} ({sizes[1]}) were tested on different cohorts: "

@@ -10,6 +10,7 @@ from catchfm.base.schema import Role, flat, keys_with, merge, nested, typed, typ
 from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.errors import UserError
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.model_source import read_source
 
 AsOf = date | Literal["last"]
 
@@ -33,7 +34,7 @@ def config_of_run(
     own = folder.settings() if folder.config_file.exists() else {}
     if same_records:
         return folder.under_its_rules(typed(Config, merge(own, given)))
-    data = own.get("data") or folder.source_of_model()
+    data = own.get("data") or read_source(folder.final_model)
     own |= {"data": _inherited_data(data, flat(given), folder), "trainer": {}, "out": str(run)}
     own = merge(own, {"vocabulary": {"code_map": None}}, changes or {})
     kept = [nested(key, value) for key, value in flat(own).items() if key in keys_with(Config, Role.KEPT_IN_TESTS)]
@@ -67,7 +68,7 @@ def _inherited_data(own: dict[str, Any], named: dict[str, Any], folder: RunFolde
     if not own or ("path" not in own and "data.path" not in named):
         raise UserError("Name the records, with data.path, and data.source if their format is not that of training.")
     if own["source"] not in recipes.shipped("source") and not Path(own["source"]).exists():
-        own = own | {"source": folder.source_of_model().get("source", own["source"])}
+        own = own | {"source": read_source(folder.final_model).get("source", own["source"])}
     if "data.path" not in named:
         return own
     if own.get("people") and urls.scheme(own["people"]) != "table" and "data.people" not in named:

@@ -21,6 +21,7 @@ from catchfm.evaluation.subgroups import person_columns
 from catchfm.runs.config import config_of_run
 from catchfm.runs.fit import require_unseen_cases
 from catchfm.runs.folder import RunFolder
+from catchfm.runs.model_source import write_source
 from catchfm.runs.predict import Predictions, predict_splits
 from catchfm.runs.prepare import Prepared, prepare
 from catchfm.runs.screener import Screener
@@ -69,6 +70,7 @@ def evaluate(
         if recalibrate:
             screener = scored.calibrated(screener.model, bool(screener.calibration.age_and_sex))
             _copy(screener, folder.model)
+            write_source(folder.model, config.data)
             if fitted_on:
                 (fitted_on + FittedOn.of(data.patients("tuning"), data.shards, False)).save(folder.fitted_on)
         scored.write_scores(out, screener.calibration)

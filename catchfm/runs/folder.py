@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, asdict, dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from catchfm.cohort.cohort import Cohort
 from catchfm.config import Config, portable
 from catchfm.errors import UserError
 from catchfm.runs.format1 import format_1_rules, is_format_1, with_recorded_defaults
-from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
 _FREE_ON_RESUME = keys_with(Config, Role.HOW_ONLY | Role.BY_CONTENT)
@@ -40,7 +39,6 @@ _OUTPUTS = (
     "tasks",
     "subject_ids.parquet",
 )
-_SOURCE = "source.json"
 _RESTORE = "Copy the run's folder again, or run with a new out."
 
 
@@ -195,29 +193,6 @@ class RunFolder:
         if cohort:
             with storage.atomic(self.path / "cohort.parquet") as partial:
                 shutil.copyfile(cohort.rows_file, partial)
-
-    def write_source_of_model(self, config: Config) -> None:
-        """How the records were read, and a copy of a recipe of the user's, so that the model can be handed on alone."""
-        left_out = keys_with(DataConfig, Role.PATH | Role.HOW_ONLY | Role.AFTER_CONVERSION | Role.SIMULATOR)
-        data = {key: value for key, value in asdict(config.data).items() if key not in left_out}
-        if config.data.source not in recipes.shipped("source"):
-            recipe = recipes.locate("source", config.data.source)
-            data["source"] = f"recipe/{recipe.stem}.yaml"
-            with storage.atomic(self.model / data["source"]) as partial:
-                shutil.copyfile(recipe, partial)
-        storage.write_json(self.model / _SOURCE, data)
-
-    def source_of_model(self) -> dict[str, Any]:
-        """Those `data` keys. A model of format 1 has none."""
-        model = self.model if self.model.is_dir() else self.path
-        if not (model / _SOURCE).exists():
-            return {}
-        data = _read_json(model / _SOURCE, _RESTORE)
-        paths = keys_with(DataConfig, Role.PATH)  # a stranger's model must not name any
-        data = {key: value for key, value in data.items() if key not in paths}
-        if data["source"] not in recipes.shipped("source"):
-            data["source"] = str(model / "recipe" / Path(data["source"]).name)
-        return data
 
     def write_id_map(self, events: Events) -> None:
         """The folder's other files name people by a MEDS subject_id, which need not be the source's own ID."""

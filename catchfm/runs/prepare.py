@@ -168,7 +168,8 @@ def _require_blind_start(config: Config) -> None:
 def mapped_shards(
     events: Events, config: Config, vocabulary: Vocabulary | None, embargo: Embargo | None = None
 ) -> Shards:
-    return with_mapping(load_shards(events, config.cache, embargo), vocabulary, config.vocabulary.code_map)
+    shards = load_shards(events, config.cache, Span(events, config.data).first_day_read, embargo)
+    return with_mapping(shards, vocabulary, config.vocabulary.code_map)
 
 
 def print_prepared(data: Prepared) -> None:

@@ -46,7 +46,7 @@ class Screener:
             rules = json.loads((model.path / _RULES).read_bytes())
             cohort = typed(CohortConfig, rules["cohort"], "cohort")
             calibration = Calibration.load(rules["calibration"])
-            profile = Profile(**rules["profile"])
+            profile = Profile(**rules["profile"]).completed(model.vocabulary.codes, RunFolder(path).fitted_on)
             extract = ExtractRecord(**rules["extract"]) if "extract" in rules else None
             return cls(model, cohort, calibration, rules["specificity"], profile, extract)
         except FileNotFoundError:

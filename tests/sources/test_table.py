@@ -223,3 +223,21 @@ def test_bad_input_is_refused_with_its_cause_and_no_id(tmp_path, message, files)
         converted(tmp_path, "table", files)
     assert "P77" not in str(error.value)
     assert [path.name for path in tmp_path.glob("*/*")] == ["in"]
+
+
+def test_a_person_table_whose_ids_lost_their_zeros_is_refused(tmp_path):
+    recipe = tmp_path / "plan.yaml"
+    recipe.write_text(
+        "tables:\n  members: {files: members, text: [id], dates: [born], subject_id: id, birth: born}\n"
+        "  claims: {files: claims, text: [id], dates: [day], subject_id: id, time: day,\n"
+        "    codes: [{columns: [dx], system: ICD9CM}]}"
+    )
+    claims = {"claims.csv": "id,day,dx\n007,2010-01-01,460\n7,2010-01-01,460\n"}
+    both = converted(tmp_path, recipe, claims | {"members.csv": "id,born\n007,1950-01-01\n7,1960-01-01\n"})
+    assert both.info["people_with"]["birth"] == 2
+    with pytest.raises(UserError, match="in table members only with other leading zeros"):
+        converted(
+            tmp_path,
+            recipe,
+            {"claims.csv": "id,day,dx\n007,2010-01-01,460\n", "members.csv": "id,born\n7,1950-01-01\n"},
+        )

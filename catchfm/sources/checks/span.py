@@ -12,6 +12,7 @@ from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
 Break = dict[str, Any]  # feed, kind and day; for some kinds also level and until
+_STRAYS_PER_PERSON = 1 / 3
 _RENAMED_WITHIN = timedelta(62)
 
 
@@ -29,6 +30,13 @@ class Span:
     @property
     def end(self) -> date | None:
         return self._day("end")
+
+    @property
+    def first_day_read(self) -> date:
+        """Models read no record before it. A few early ones are strays, but what many people have is their history."""
+        info = self.events.info
+        are_strays = 0 < info["visits_before_start"] < _STRAYS_PER_PERSON * info["patients"]
+        return self.start if self.start and (self.data.start or are_strays) else date.min
 
     @property
     def scoring_day(self) -> date | Literal["last"]:

@@ -132,14 +132,21 @@ def write_people(db: Connection, reported: dict[str, dict[str, str]], dataset: D
                 writer.write_batch(batch)
 
 
-def check_people_match(db: Connection, with_records: list[str], dataset: Dataset) -> None:
-    query = _MATCHES.format(recorded=queries.source_ids(with_records), listed=queries.source_ids([PEOPLE]))
+def require_ids_spelt_alike(db: Connection, person_table: str, others: list[str]) -> tuple[int, int]:
+    """Returns how many patients the other tables have, and how many of them this one lists."""
+    query = _MATCHES.format(recorded=queries.source_ids(others), listed=queries.source_ids([person_table]))
     [(patients, listed, spelt_otherwise)] = db.sql(query).fetchall()
     if spelt_otherwise:
+        where = "data.people" if person_table == PEOPLE else f"table {person_table}"
         raise UserError(
-            f"{spelt_otherwise:,} patient(s) with records are in data.people only with other leading zeros or in "
+            f"{spelt_otherwise:,} patient(s) with records are in {where} only with other leading zeros or in "
             "another letter case, and would lose their birth and death: write the IDs alike in both, as text."
         )
+    return patients, listed
+
+
+def check_people_match(db: Connection, with_records: list[str], dataset: Dataset) -> None:
+    patients, listed = require_ids_spelt_alike(db, PEOPLE, with_records)
     if patients and not listed:
         raise UserError(
             f"None of the {patients:,} patients with records is in data.people: write the IDs alike in both, "

@@ -12,6 +12,7 @@ from threading import Event
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm.base import storage
@@ -181,6 +182,11 @@ def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Datas
     ids = dataset.source_ids = db.sql(query).to_arrow_table()
     if len(ids["subject_id"].unique()) < len(ids):
         raise UserError("Two patient IDs map to the same integer: replace the IDs with integers of your own.")
+    coded = [name for name in with_ids if recipe.tables[name].codes]
+    if coded and len(pc.utf8_upper(pc.utf8_ltrim(ids["source_id"], "0")).unique()) < len(ids):
+        for name in with_ids:
+            if recipe.tables[name].birth and name not in (PEOPLE, *coded):
+                people.require_ids_spelt_alike(db, name, coded)
     if names := [name for name in present if recipe.tables[name].split]:
         rows = " UNION ALL ".join(f"FROM ({queries.facts(name, 'split')})" for name in names)
         splits = db.sql(f"SELECT _subject_id AS subject_id, fact AS split FROM ({rows})").to_arrow_table()
