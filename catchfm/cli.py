@@ -260,6 +260,8 @@ def run_tool(command: Callable[..., None]) -> None:
 def _run(application: typer.Typer) -> None:
     # torch then asks for huge pages. A CPU step on a large vocabulary otherwise spends much of its time in page faults.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # A spinning thread keeps a core from the thread that it waits for, when other programs are busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Full garbage collections would take a third of a short command's time. Each training phase starts with one.
     gc.set_threshold(*gc.get_threshold()[:2], 10**6)
     status = _status_of(application)
