@@ -5,6 +5,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
+from catchfm.base.telemetry import turn_off_hub_telemetry
 from catchfm.errors import UserError
 
 _CELLS_AT_ONCE = 1 << 24
@@ -46,6 +47,7 @@ class SentenceEncoder:
     least_similarity = 0.85
 
     def __init__(self, name: str) -> None:
+        turn_off_hub_telemetry()
         try:
             import faiss
             from sentence_transformers import SentenceTransformer
