@@ -82,6 +82,7 @@ class EmbeddingPaths:
 
         with torch.no_grad(), _LookUps(record_blank):
             self._network(self._tagged(typical))
+        self.blanks |= {table: torch.zeros_like(table[0]) for table in model.value_tables(self._network)}
 
     def __call__(self, histories: Histories) -> GradientPath:
         inputs = self._tagged(histories)

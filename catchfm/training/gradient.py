@@ -53,6 +53,10 @@ class GradientPlugin(TrainingSteps):
         """Other large parts to shard on their own, such as embeddings."""
         return ()
 
+    def value_tables(self, network: Any) -> Iterable[Tensor]:
+        """The tables whose rows are multiplied by an event's value. Attribution fades them to 0, not to a mean row."""
+        return ()
+
     def initialise(self, name: str, module: nn.Module) -> None:
         """Fill the module's own weights, if it was built on the meta device."""
         module.reset_parameters()  # type: ignore[operator]

@@ -18,12 +18,13 @@ from torch import nn
 from torch.utils.data import default_convert
 
 from catchfm.data.samples import Histories, Samples
+from catchfm.data.shards import ATTRIBUTE_MODALITY
 from catchfm.data.streams import View
 from catchfm.errors import UserError, require_at_least
 from catchfm.explain.embeddings import Embedder
 from catchfm.plugins.hazard.cooccurrence import cooccurrence_embeddings
 from catchfm.plugins.hazard.network import Encoder, OutcomeNetwork, RiskNetwork
-from catchfm.plugins.hazard.timeline import sample_timelines, timelines
+from catchfm.plugins.hazard.timeline import is_category, sample_timelines, timelines
 from catchfm.training.gradient import WEIGHTS, Forecaster
 from catchfm.training.hazards import HazardHead, best_output, usual_outputs
 from catchfm.training.outcomes import FollowUp, OutcomeStream, code_outcomes
@@ -121,6 +122,10 @@ class Hazard(Forecaster):
     def head(self, network: Any) -> nn.Linear:
         return network.score
 
+    def value_tables(self, network: Any) -> list[torch.Tensor]:
+        encoder = network.encoder
+        return [encoder.value_columns, encoder.values.weight] if encoder.values else []
+
     def lr_multiplier(self, name: str, phase: Phase) -> float:
         if name.startswith("encoder.cooccurrence"):
             return 0.0
@@ -157,9 +162,12 @@ class Hazard(Forecaster):
             return
         counts = np.zeros(len(self.vocabulary))
         for _, histories in samples[np.arange(0, len(samples), ceil(len(samples) / _RECORDS_FOR_VALUES))].stream():
-            counts += np.bincount(histories.codes[np.isfinite(histories.values)], minlength=len(counts))
-        commonest = np.argsort(-counts, kind="stable")[: min(self.config.measurements, np.count_nonzero(counts))]
-        self.features = {"measured": commonest.tolist()}
+            measured = np.r_[histories.codes[np.isfinite(histories.values)], histories.tokens[is_category(histories)]]
+            counts += np.bincount(measured, minlength=len(counts))
+        is_test = self.vocabulary.modalities[self.vocabulary.plain_codes] != ATTRIBUTE_MODALITY
+        attributes_then_commonest = np.lexsort((-counts, is_test))
+        seen = attributes_then_commonest[counts[attributes_then_commonest] > 0]
+        self.features = {"measured": seen[: self.config.measurements].tolist()}
         embeddings = cooccurrence_embeddings(samples, len(self.vocabulary), self.config.cooccurrence_width)
         self._initial["encoder.cooccurrence.weight"] = torch.from_numpy(embeddings)
 

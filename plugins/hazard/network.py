@@ -24,7 +24,8 @@ class Encoder(nn.Module):
 
     group_rows: Tensor
     value_rows: Tensor
-    measurements: Tensor
+    value_columns: Tensor
+    count_columns: Tensor
     spans: Tensor
     age_knots: Tensor
 
@@ -42,10 +43,12 @@ class Encoder(nn.Module):
         group_rows = [groups.setdefault(name, len(groups)) for name in names]
         value_rows = np.zeros(len(vocabulary), np.int64)
         value_rows[list(measured)] = np.arange(1, len(measured) + 1)
+        columns = torch.eye(len(measured) + 1)[:, 1:]  # each measurement has its own
         constants = {
             "group_rows": torch.tensor(group_rows),
-            "value_rows": torch.tensor(value_rows[plain]),
-            "measurements": torch.eye(len(measured) + 1)[:, 1:].contiguous(),
+            "value_rows": torch.tensor(np.where(value_rows > 0, value_rows, value_rows[plain])),
+            "value_columns": columns.clone(),
+            "count_columns": columns.clone(),
             "spans": torch.tensor(config.pool_days, dtype=torch.float32),
             "age_knots": torch.tensor(_AGE_KNOTS_YEARS, dtype=torch.float32),
         }
@@ -73,7 +76,7 @@ class Encoder(nn.Module):
         with torch.autocast(visits.device.type, enabled=False):
             pools = self.pooled(visits.float(), inputs)  # (reads, spans, units)
             totals = self.pooled(self._measured(inputs), inputs)
-        measurements = self.measurements.shape[1]
+        measurements = self.count_columns.shape[1]
         sums, counts, visit_counts = totals.split([measurements, measurements, 1], 2)
         measured = torch.cat([sums / (counts + _FADED), counts.log1p(), visit_counts.log1p()], 2)
         person = torch.cat([measured.flatten(1), self._age_and_sex(inputs)], 1)
@@ -100,8 +103,8 @@ class Encoder(nn.Module):
         if self.values:
             rows = self.value_rows[inputs.codes]
             parts[:0] = [
-                embedding_bag(rows, self.measurements, inputs.visit_starts, mode="sum", per_sample_weights=weights)
-                for weights in (inputs.values, inputs.has_value)
+                embedding_bag(rows, columns, inputs.visit_starts, mode="sum", per_sample_weights=weights)
+                for columns, weights in ((self.value_columns, inputs.values), (self.count_columns, inputs.has_value))
             ]
         return torch.cat(parts, 1)
 

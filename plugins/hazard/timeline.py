@@ -15,7 +15,7 @@ class Timelines(NamedTuple):
     """numpy arrays from a view, and tensors once in a model. A slot is a place in the flattened `slot_days`."""
 
     codes: Any  # (events,): with the band of any value
-    values: Any  # (events,): normal scores, or 0
+    values: Any  # (events,): normal scores, 1 for an attribute's category, or 0
     has_value: Any  # (events,)
     visit_starts: Any  # (visits,): each one's first event
     is_visit: Any  # (visits,): 0 for a day of attributes alone
@@ -25,6 +25,11 @@ class Timelines(NamedTuple):
     read_slots: Any  # (reads,), as are the rest
     age: Any
     sex: Any
+
+
+def is_category(histories: Histories) -> np.ndarray:
+    """Each category of an attribute is read as a measurement of its own, as it shares no visit with other codes."""
+    return histories.is_attribute & np.isnan(histories.values)
 
 
 def timelines(records: Histories, reads: Reads) -> Timelines:
@@ -44,10 +49,11 @@ def timelines(records: Histories, reads: Reads) -> Timelines:
     visits_so_far = np.r_[0, np.cumsum(records.opens_visit)]
     days_before = records.days_before[visit_starts]
     first_read = np.searchsorted((reads.sample << 32) - reads.days_before, event_times[visit_starts])
+    values = np.where(is_category(records), np.float32(1), records.values)
     return Timelines(
         codes=records.tokens.astype(np.int64),
-        values=np.nan_to_num(records.values),
-        has_value=np.isfinite(records.values).astype(np.float32),
+        values=np.nan_to_num(values),
+        has_value=np.isfinite(values).astype(np.float32),
         visit_starts=visit_starts,
         is_visit=np.diff(visits_so_far[np.r_[visit_starts, -1]]).astype(np.float32),
         visit_slots=read_slots[first_read],

@@ -87,11 +87,9 @@ def test_nothing_is_found_in_a_random_outcome(studies, settings, tmp_path):
     assert abs(auroc(trial) - 0.5) < 3.5 * error
 
 
-def test_values_and_attributes_are_learnt_and_explained(studies, name, settings, tmp_path, request):
+def test_values_and_attributes_are_learnt_and_explained(studies, name, settings, tmp_path):
     if name in READ_NO_VALUES:
         pytest.skip("It reads no values.")
-    if name == "hazard":
-        request.applymarker(pytest.mark.xfail(reason="It learns the values, but not the categorical attribute."))
     trial = Trial.run(None, [*studies[True], *settings], tmp_path)
     assert auroc(trial) > 0.8  # either alone gives 0.75
 
