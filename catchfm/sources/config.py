@@ -15,11 +15,11 @@ DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 class DataConfig:
     source: str = setting("simulated", recipe="source")
     path: str | None = setting(None, Role.PATH | Role.BY_CONTENT)
-    schema: str | None = setting(None, Role.BY_CONTENT)  # of a database, or several with commas between
-    tables: list[str] = setting([], Role.BY_CONTENT)  # the only ones of its tables to read
     cache: str = setting("runs/cache", Role.PATH | Role.HOW_ONLY)
     end: str | None = setting(None, Role.AFTER_CONVERSION)  # the last complete day; by default found in the data
     memory_gb: float = setting(2.0, Role.HOW_ONLY)
+    schema: str | None = setting(None, Role.BY_CONTENT)  # of a database, or several with commas between
+    tables: list[str] = setting([], Role.BY_CONTENT)  # the only ones of its tables to read
     start: str | None = setting(None, Role.AFTER_CONVERSION)  # the first complete day, likewise
     accept: list[str] = setting([], Role.AFTER_CONVERSION)  # feeds and facts that may break or be missing
     people: str | None = setting(None, Role.PATH | Role.BY_CONTENT)  # a row for each person or period of cover

@@ -75,6 +75,8 @@ class Combination(FittedPlugin):
 
     def load(self, folder: Path) -> None:
         self._saved = SavedModel(folder).members
+        if self._saved.keys() != set(self.config.members):
+            raise FileNotFoundError("the folder does not hold its members")
         self._load_members()
 
     def _load_members(self) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -58,7 +59,8 @@ def test_pretraining_training_and_the_report(site, tmp_path, seed):
 def test_recalibration(site, tmp_path, seed):
     assert until_it_ends(["evaluate", site.trees, "--recalibrate", "--out", tmp_path], seed, 90)
     assert results(tmp_path) == results(site.trees)
-    assert files(tmp_path / "model") == files(site.trees / "model")
+    card = {Path("model_card.md"): b""}  # which says that the model was recalibrated
+    assert files(tmp_path / "model") | card == files(site.trees / "model") | card
     assert not leftovers(tmp_path)
 
 

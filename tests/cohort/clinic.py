@@ -51,7 +51,7 @@ class Clinic:
         for name, table in tables.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             pq.write_table(table, root / f"{name}.parquet")
-        self.data = DataConfig("meds", str(root), str(folder / "cache"), end, **settings)
+        self.data = DataConfig(source="meds", path=str(root), cache=str(folder / "cache"), end=end, **settings)
         self.events = load_events(self.data)
 
     def cohort(self, name="population", **settings):
