@@ -17,7 +17,12 @@ from tests.training.small import MODEL, STEPS
 
 DAY = "2011-12-31"
 TREES = ["model.name=lightgbm", "model.rounds=10"]
-MODELS = {"trees": TREES, "matched": [*TREES, "cohort.design=matched"], "decoder": [*MODEL, *STEPS]}
+MODELS = {
+    "trees": TREES,
+    "matched": [*TREES, "cohort.design=matched"],
+    "decoder": [*MODEL, *STEPS],
+    "hazard": ["model.name=hazard", "pretrain.max_steps=6", "train.max_steps=3"],
+}
 
 
 @pytest.fixture(scope="module")
