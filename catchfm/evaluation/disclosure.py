@@ -7,6 +7,10 @@ def is_small(count: int, min_count: int) -> bool:
     return 0 < count < min_count
 
 
+def any_small(*counts: float, min_count: int) -> bool:
+    return any(is_small(round(count), min_count) for count in counts)
+
+
 def hidden_parts(
     parts: int, patients_in: Callable[[Collection[int]], Sequence[int]], min_count: int, hidden: Collection[int] = ()
 ) -> set[int]:

@@ -96,10 +96,7 @@ class ExtractRecord:
             if expected and info["name"] == self.source and table not in visits:
                 yield Lack(table, f"The {table} gave {share:.0%} of the visits in training, and has no rows here")
         if day and span.start and self.start and self.end and span.start > date.fromisoformat(self.start) + _MONTH:
-            needed = min(
-                min(history_months, _RECENT_MONTHS) * _MONTH,
-                date.fromisoformat(self.end) - date.fromisoformat(self.start),
-            )
+            needed = min(_recent(history_months), date.fromisoformat(self.end) - date.fromisoformat(self.start))
             if day - span.start + span.quiet < _SHORT_HISTORY * needed:
                 yield Lack(
                     "history",
@@ -138,8 +135,12 @@ class ExtractRecord:
         return None
 
 
+def _recent(history_months: int) -> timedelta:
+    return min(history_months, _RECENT_MONTHS) * _MONTH
+
+
 def history_start(day: date | None, history_months: int) -> date | None:
-    return day - min(min(history_months, _RECENT_MONTHS) * _MONTH, day - date.min) if day else None
+    return day - min(_recent(history_months), day - date.min) if day else None
 
 
 def lacks_of_people(training: Profile, now: Profile) -> Iterator[Lack]:

@@ -1,9 +1,10 @@
 """The top report.html, model_card.md and summary of a run of several tasks, with a line for each."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from catchfm.evaluation.disclosure import is_small
+from catchfm.evaluation.disclosure import any_small
 from catchfm.report.pages import write_page
 from catchfm.report.summary import plain_console, plain_table, print_summary
 from catchfm.report.wording import SIMULATED, interval, number, versus_sentence
@@ -16,7 +17,7 @@ def write_overview(path: Path, metrics: dict[str, Any], evaluation: dict[str, An
         "overview.html",
         m=metrics,
         resamples=evaluation["resamples"],
-        small=lambda *counts: any(is_small(round(count), evaluation["min_count"]) for count in counts),
+        small=partial(any_small, min_count=evaluation["min_count"]),
     )
 
 

@@ -2,6 +2,7 @@
 
 import platform
 import shutil
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import yaml
 from catchfm.base.storage import atomic
 from catchfm.evaluation.calibration import labels_of, weights_of
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.evaluation.disclosure import hidden_stages, is_small
+from catchfm.evaluation.disclosure import any_small, hidden_stages
 from catchfm.evaluation.evidence import Evidence, Risks
 from catchfm.report.charts import ranking_charts, risk_charts, training_charts
 from catchfm.report.pages import write_page
@@ -55,7 +56,7 @@ def _context(evidence: Evidence, metrics: dict[str, Any], config: EvaluationConf
         "source": evidence.source,
         "cohort": evidence.config["cohort"],
         "config": config,
-        "small": lambda *counts: any(is_small(round(count), config.min_count) for count in counts),
+        "small": partial(any_small, min_count=config.min_count),
         "hidden_stages": lambda steps: hidden_stages([(s["rows"], s["patients"]) for s in steps], config.min_count),
     }
 

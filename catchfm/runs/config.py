@@ -37,7 +37,8 @@ def config_of_run(
     data = own.get("data") or read_source(folder.final_model)
     own |= {"data": _inherited_data(data, flat(given), folder), "trainer": {}, "out": str(run)}
     own = merge(own, {"vocabulary": {"code_map": None}}, changes or {})
-    kept = [nested(key, value) for key, value in flat(own).items() if key in keys_with(Config, Role.KEPT_IN_TESTS)]
+    kept_keys = keys_with(Config, Role.KEPT_IN_TESTS)
+    kept = [nested(key, value) for key, value in flat(own).items() if key in kept_keys]
     return typed(Config, merge(overridden(own, given), *kept, given))
 
 

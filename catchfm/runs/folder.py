@@ -159,9 +159,10 @@ class RunFolder:
         if self.has_results:
             # A model's key that the run does not record was added since, and its default is what the run had.
             unrecorded = {f"model.{f.name}": f.default for f in fields(config.model_config) if f.default is not MISSING}
-            before = unrecorded | flat(self.settings())
-            if is_format_1(self.settings()):
-                config = with_recorded_defaults(config, self.settings())
+            recorded = self.settings()
+            before = unrecorded | flat(recorded)
+            if is_format_1(recorded):
+                config = with_recorded_defaults(config, recorded)
             now = flat(portable(config))
             for key in sorted(before.keys() & now.keys(), key=lambda key: (key in unrecorded, key)):
                 if before[key] != now[key] and not within(key, _FREE_ON_RESUME):
