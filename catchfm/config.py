@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from catchfm.base import recipes, storage, urls
+from catchfm.base.nesting import require_shallow, require_shallow_yaml
 from catchfm.base.schema import Role, flat, key_fields, key_types, keys_with, merge, nested, setting, typed, within
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.tasks import ALL_CANCERS
@@ -197,18 +198,20 @@ def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:
 def _from_yaml(key: str, text: str) -> Any:
     """OmegaConf's YAML, in which 1e-3 is a number."""
     try:
+        require_shallow_yaml(text, f"The value of {key}")
         parsed: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
     except (yaml.YAMLError, OmegaConfBaseException):
         raise UserError(f"The value of {key} is not valid YAML.") from None
     return parsed["value"]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, level: int = 0) -> Any:
     """What Python callers write, as YAML would give it."""
+    require_shallow(level, "A setting")
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, level + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, level + 1) for item in value]
     return str(value) if isinstance(value, Path | date) else value
 
 

@@ -8,6 +8,8 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from catchfm.base.limits import YAML_BYTES, require_within
+from catchfm.base.nesting import require_shallow_yaml
 from catchfm.errors import UserError, unknown
 
 Kind = Literal["config", "source", "task", "design", "rule", "study"]
@@ -37,6 +39,8 @@ def read(kind: Kind, name: str) -> dict[str, Any]:
     """The file's keys, as plain containers."""
     path = locate(kind, name)
     try:
+        require_within(path.stat().st_size, YAML_BYTES, "bytes", f"{path} has", f"check that it is a {kind} file")
+        require_shallow_yaml(path.read_text("utf-8"), str(path))
         content = OmegaConf.load(path)
     except (yaml.YAMLError, OmegaConfBaseException, OSError, UnicodeDecodeError) as error:
         raise UserError(f"{path} is not valid UTF-8 YAML: {' '.join(str(error).split())}") from None

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from catchfm.base.nesting import require_shallow
 from catchfm.errors import UserError, unknown
 
 T = TypeVar("T")
@@ -63,6 +64,7 @@ def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def nested(key: str, value: Any) -> dict[str, Any]:
     """A dotted key as nested ones."""
+    require_shallow(key.count(".") + 1, "A key")
     return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from catchfm.base.limits import CODE_CHARACTERS, require_within
 from catchfm.sources.codes import (
+    CHECK_CODES,
     CONCEPT_END,
     FACTS,
     OTHER_BIRTHS,
@@ -121,6 +123,7 @@ class Codebook:
 
     def _number_code(self, code: str) -> int:
         if code not in self._numbers:
+            require_within(len(code), CODE_CHARACTERS, "characters", "A code has", CHECK_CODES)
             self._add(code, _traits(code))
         return self._numbers[code]
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
+from catchfm.base.limits import CODE_CHARACTERS, CODE_LIST_BYTES, require_within, too_large
 from catchfm.sources import icd
 from catchfm.sources.cells import icd_items, icd_values, listed_values
 from catchfm.sources.events import ATTRIBUTE, BIRTH, COVERAGE_END, COVERAGE_START, DEATH, FEMALE, MALE, REGISTRY
 from catchfm.sources.icd import icd_table
 from catchfm.sources.systems import LOCAL, MODALITY_OF, name_key, split_named, split_system
 
+CHECK_CODES = "check that the column of codes holds no notes"
 UNKNOWN_SEX = "Gender/U"
 FACTS = (BIRTH, DEATH, FEMALE, MALE, UNKNOWN_SEX, COVERAGE_START, COVERAGE_END)
 # Some converters write a birth so. Beside a MEDS_BIRTH it may be that of the patient's child.
@@ -81,6 +83,14 @@ def spell(code: str) -> str:
 def read(cell: str, names: SystemNames = _NO_NAMES) -> list[Reading]:
     """Each code in a cell. An empty cell is one empty code."""
     cell = cell.strip()
+    require_within(len(cell), CODE_LIST_BYTES, "bytes", "A cell of codes has", CHECK_CODES)
+    try:
+        return _read_cell(cell, names)
+    except RecursionError:  # prefix on prefix, which only a code far past its limit can have
+        raise too_large(CODE_CHARACTERS, "characters", "A code has", CHECK_CODES) from None
+
+
+def _read_cell(cell: str, names: SystemNames) -> list[Reading]:
     if cell.startswith(ATTRIBUTE):
         return [Reading((ATTRIBUTE + attribute_name(cell.removeprefix(ATTRIBUTE)),))]
     if cell.startswith(REGISTRY):

@@ -5,7 +5,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.base.limits import ID_BYTES, require_within
 from catchfm.errors import UserError
+from catchfm.sources.lengths import longest_bytes
 
 _GROUPED = "^-?[1-9]\\d{0,2}([,.'\u2019 \xa0\u202f]\\d{3})+(\\.0+)?$"
 _ZERO_FRACTION = r"^(-?\d+)[.,]0+$"
@@ -15,6 +17,7 @@ _EXACT_BELOW = {pa.float32(): 2**24, pa.float64(): 2**53}
 
 def canonical_ids(text: pa.Array, where: str) -> pa.Array:
     """77.0, 1,234 and 3.6e+07 as 77, 1234 and 36000000. Other text stays as it is, and so does a leading zero."""
+    require_within(longest_bytes(text), ID_BYTES, "bytes", f"{where} has an ID of", "check that it is the right column")
     if not pc.ascii_is_alnum(text).false_count:
         return text
     encoded = text.dictionary_encode()

@@ -49,12 +49,16 @@ class Result(NamedTuple):
     lost: str = ""  # why there is neither a number nor a category
 
 
-@lru_cache(maxsize=1 << 16)
 def read_result(written: str, decimal_mark: str = ".") -> Result:
     """`decimal_mark` decides only what the number itself leaves open, as 1,234 does."""
     text = _tidy(written)
     if len(text) > LONGEST_CATEGORY:
         return Result(lost="of free text")
+    return _read_short(text, decimal_mark)
+
+
+@lru_cache(maxsize=1 << 16)
+def _read_short(text: str, decimal_mark: str) -> Result:
     if (match := _match_number(text)) and (marks := _possible_marks(match["digits"])):
         return _number(match, decimal_mark if decimal_mark in marks else marks)
     text = text.lower().rstrip(". ")

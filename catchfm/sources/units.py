@@ -4,6 +4,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from catchfm.base.limits import CODE_CHARACTERS, require_within
+
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹"
 _PLAIN = str.maketrans("\N{MINUS SIGN}\N{MULTIPLICATION SIGN}\N{RIGHT SINGLE QUOTATION MARK}", "-x'")
 # Each spelling, with a pattern of the others in lower case.
@@ -46,6 +48,7 @@ _OTHERS = {"ng", "pg", "mm", "m", "oz", "ms", "mol", "mmol", "nmol", "pmol", "bp
 @lru_cache(maxsize=1 << 12)
 def spell_unit(written: str) -> str:
     """MG/DL is mg/dL, and x10E9/l is 10^9/L. A bare number, such as a claim's count of units, is no unit."""
+    require_within(len(written), CODE_CHARACTERS, "characters", "A unit has", "check that its column holds no notes")
     text = re.sub(r"[\s\[\]]", "", plain_characters(written)).lower().replace("μ", "u")
     if re.fullmatch(r"[\d.,_?-]*", text):
         return ""

@@ -83,8 +83,11 @@ class ValueReader:
             return self._typed(cells)
         import pyarrow.compute as pc
 
+        from catchfm.sources.lengths import require_short_cells
+
         encoded = _encoded(cells)
         written = encoded.dictionary.cast(pa.string())
+        require_short_cells(written, "A column of results")
         places = _places(encoded)
         counts = np.bincount(places, minlength=len(written) + 1)[:-1]
         self.tally.read += int(counts.sum())

@@ -72,7 +72,8 @@ class CountView:
             self._roll_up = self._roll_up[:, np.asarray(columns)]
             self.names = [self.names[column] for column in columns]
             is_value = is_value[np.asarray(columns)]
-        self.visit_columns = np.flatnonzero(np.isin(self.names, [f"visits{suffix}" for suffix in suffixes]))
+        visit_names = {f"visits{suffix}" for suffix in suffixes}
+        self.visit_columns = np.flatnonzero([name in visit_names for name in self.names])
         self.value_columns = np.flatnonzero(is_value)
 
     def __call__(self, histories: Histories) -> sparse.csr_matrix:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from catchfm.base.limits import CELL_BYTES
 from catchfm.errors import UserError
 from catchfm.sources.tables.block import BLOCK_BYTES, RowBlock
 from catchfm.sources.tables.columns import checked_places
@@ -78,7 +79,8 @@ def read_delimited(file: File, table: TableSpec, header: Header, encoding: str) 
             if isinstance(error, UnicodeError) or "invalid UTF8" in str(error):
                 raise UserError(f"{file} is not {encoding} text: set data.encoding, as in cp950 or cp1252.") from None
             raise UserError(
-                f"{file} is not CSV from line {line:,} on: look for a quote that is never closed."
+                f"{file} is not CSV from line {line:,} on: look for a quote that is never closed, "
+                f"or for a quoted cell of more than the limit of {CELL_BYTES:,} bytes."
             ) from None
     yield RowBlock({}, np.empty(0, int), len(blank))
 

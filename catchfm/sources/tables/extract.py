@@ -14,7 +14,7 @@ from catchfm.sources.dataset import Dataset
 from catchfm.sources.notation import survey
 from catchfm.sources.rows import Rows
 from catchfm.sources.tables import queries
-from catchfm.sources.tables.block import BLOCK_ROWS
+from catchfm.sources.tables.block import PIECE_ROWS, gathered
 from catchfm.sources.tables.recipe import Recipe
 from catchfm.sources.tables.statuses import qualified, qualified_by_result
 from catchfm.sources.values import RESULT_COLUMNS, ValueReader
@@ -27,11 +27,11 @@ def table_events(db: Connection, name: str, recipe: Recipe, with_values: bool, d
     yield from _records(db, name, recipe, with_values, dataset)
     for role, number in (("birth", BORN), ("death", DIED)):
         if getattr(table, role):
-            for batch in batches(db, queries.facts(name, role)):
+            for batch in batches(db, queries.facts(name, table, role)):
                 codes = np.full(len(batch), number, np.int32)
                 yield Rows.of(batch["_subject_id"], batch["fact"], codes, batch["votes"])
     if table.sex:
-        for batch in batches(db, queries.facts(name, "sex")):
+        for batch in batches(db, queries.facts(name, table, "sex")):
             sexes = dataset.codebook.encode(_sexes(batch["fact"], name, recipe))
             yield Rows.of(batch["_subject_id"], pa.nulls(len(batch)), sexes, batch["votes"])
     if table.covered_from:
@@ -39,7 +39,7 @@ def table_events(db: Connection, name: str, recipe: Recipe, with_values: bool, d
 
 
 def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
-    yield from db.sql(query).to_arrow_reader(BLOCK_ROWS)
+    yield from gathered(db.sql(query).to_arrow_reader(PIECE_ROWS))
 
 
 def _value_readers(
@@ -76,7 +76,7 @@ def _records(db: Connection, name: str, recipe: Recipe, with_values: bool, datas
         wanted += ["_subject_id", "_time", "_status", *(column for column, *_ in columns)]
     readers = _value_readers(db, name, recipe, dataset) if with_values else {}
     wanted += sorted({source for _, sources in readers.values() for source in sources.values()})
-    for batch in batches(db, f"SELECT {', '.join(wanted)} FROM {queries.name(name + ' rows')}"):
+    for batch in batches(db, queries.records(name, table, wanted)):
         dropped = batch["_dropped"].to_numpy()
         kept, *lost = np.bincount(dropped, minlength=len(reasons) + 1).tolist()
         rows.kept += kept

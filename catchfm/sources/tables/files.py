@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -14,6 +14,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from catchfm.errors import UserError
+from catchfm.sources.tables.bounded import BoundedStream
 from catchfm.sources.tables.recipe import TableSpec
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -46,14 +47,15 @@ class File:
         return name.with_suffix("") if self.compression else name
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        with _whole(self):
-            if self.member is None:
-                with pa.input_stream(str(self.path), compression=self.compression) as stream:
-                    yield stream
-            else:
-                with zipfile.ZipFile(self.path) as archive, archive.open(self.member) as packed:
-                    yield pa.input_stream(packed, compression=self.compression)
+    def open(self) -> Iterator[BoundedStream]:
+        with _whole(self), self.path.open("rb") as on_disk, ExitStack() as stack:
+            packed: IO[bytes] = on_disk
+            if self.member is not None:
+                archive = stack.enter_context(zipfile.ZipFile(on_disk))
+                packed = stack.enter_context(archive.open(self.member))
+            start = on_disk.tell()
+            stream = pa.input_stream(packed, compression=self.compression) if self.compression else packed
+            yield BoundedStream(stream, lambda: on_disk.tell() - start, str(self))
 
 
 def find_files(root: Path, paths: list[Path], tables: dict[str, TableSpec]) -> tuple[dict[str, list[File]], list[str]]:

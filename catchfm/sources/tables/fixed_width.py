@@ -61,7 +61,7 @@ def _whole_lines(file: File) -> Iterator[np.ndarray]:
             rest = text[end:]
             if end:
                 yield np.frombuffer(text, np.uint8, end)
-            if len(rest) > BLOCK_BYTES:
+            if len(rest) > BLOCK_BYTES:  # its lines end in carriage returns alone
                 break
     if rest := rest.rstrip(b"\x1a"):  # DOS ends a file with this byte
         yield np.frombuffer(rest + b"\n", np.uint8)

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
-from catchfm.sources.tables.block import BLOCK_ROWS, RowBlock
+from catchfm.sources.lengths import require_short_cells
+from catchfm.sources.tables.block import BLOCK_ROWS, PIECE_ROWS, RowBlock, gathered
 from catchfm.sources.tables.columns import checked_places
 from catchfm.sources.tables.delimited import read_delimited
 from catchfm.sources.tables.files import File
@@ -31,6 +32,8 @@ def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | 
         lookalikes={column: pattern for column, pattern in table.lookalikes.items() if column not in given},
     )
     for block in _read_format(file, rest, encoding, layouts):
+        for column, cells in block.columns.items():
+            require_short_cells(cells, f"Column {block.headers.get(column, column)} of {file}")
         constants = {
             column: pa.repeat(pa.scalar(file.partitions[name], pa.string()), len(block.lines))
             for column, name in given.items()
@@ -81,11 +84,13 @@ def _read_format(file: File, table: TableSpec, encoding: str, layouts: Layouts |
 
 def _read_parquet(file: File, table: TableSpec) -> Iterator[RowBlock]:
     try:
-        with pq.ParquetFile(file.path, pre_buffer=False) as parquet:
+        with pq.ParquetFile(file.path, pre_buffer=False, buffer_size=1 << 20) as parquet:
             names = parquet.schema_arrow.names
             headers = {column: names[place] for column, place in checked_places(names, table, file).items()}
             row = 1
-            for batch in parquet.iter_batches(BLOCK_ROWS, columns=list(set(headers.values()))):
+            for batch in gathered(
+                parquet.iter_batches(PIECE_ROWS, columns=list(set(headers.values())), use_threads=False)
+            ):
                 columns = {column: batch[name] for column, name in headers.items()}
                 yield RowBlock(columns, row + np.arange(len(batch)), headers=headers)
                 row += len(batch)

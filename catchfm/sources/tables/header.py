@@ -6,13 +6,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from catchfm.base.limits import HEADER_BYTES, require_within
 from catchfm.errors import UserError
 from catchfm.sources.tables.columns import places
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.recipe import TableSpec
 
 _SEPARATORS = ",;\t|"
-_OPENING_BYTES = 1 << 20
+_OPENING_BYTES = 2 * HEADER_BYTES
 _TITLE_LINES = 50
 _SAMPLE_LINES = 1000
 NOTHING = ["", ".", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "\\N", "NaN", "nan", "NaT", "<NA>"]
@@ -29,6 +30,8 @@ def find_header(file: File, table: TableSpec, encoding: str) -> Header | None:
     """The first of the opening lines that names every required column, or else the one that names the most."""
     best, most = None, 0
     for number, line in enumerate(opening_lines(file, encoding)[:_TITLE_LINES], 1):
+        advice = "export fewer columns, and check that its lines have ends"
+        require_within(len(line.encode()), HEADER_BYTES, "bytes", f"{file} opens with a header or a line of", advice)
         for separator in _SEPARATORS:
             names = _fields(line, separator, table)
             is_split = len(names) > 1 or len(table.required_columns) == 1

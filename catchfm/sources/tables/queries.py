@@ -1,7 +1,9 @@
 """The SQL that turns a staged table into events. Names that start with an underscore are ours."""
 
 import re
+from collections.abc import Mapping
 
+from catchfm.base.limits import YAML_BYTES, require_within
 from catchfm.sources.tables.recipe import Codes, Recipe, TableSpec
 
 # A canonical integer is its own subject_id. Any other text gets 63 bits of its MD5, the same in every extract.
@@ -39,7 +41,7 @@ def written(table_name: str, column: str) -> str:
     """A column of results, as `survey` takes it."""
     return f"""
         SELECT _subject_id AS subject_id, {name(column)}::VARCHAR AS written FROM {name(table_name + " rows")}
-        WHERE _dropped = 0
+        WHERE _dropped = 0 AND {name(column)} IS NOT NULL
     """
 
 
@@ -49,7 +51,7 @@ def reasons(table: TableSpec) -> dict[str, str]:
     if table.parent:
         found[f"with no {table.parent} row, or with several patients' rows"] = "_subject_id IS NULL"
     elif table.subject_id:
-        found["with no patient ID"] = "_subject_id IS NULL"
+        found["with no patient ID"] = "_source_id IS NULL"
     found |= {reason: f"_drop_{number}" for number, reason in enumerate(table.drop)}
     if (table.time or table.parent) and not table.static_facts:
         found["with no date"] = "_time IS NULL"
@@ -59,9 +61,34 @@ def reasons(table: TableSpec) -> dict[str, str]:
     return found
 
 
+def staged_view(table_name: str, files: str, empty: Mapping[str, str]) -> str:
+    """Columns that are `empty`, each with its type, are constants, so that DuckDB skips all that is made from them."""
+    constants = ", ".join(f"NULL::{kind} AS {name(column)}" for column, kind in empty.items())
+    return f"""
+        CREATE OR REPLACE VIEW {name(table_name)} AS
+        SELECT * {f"REPLACE ({constants})" if empty else ""}
+        FROM read_parquet({literal(files)}, hive_partitioning = false)
+    """
+
+
 def rows_view(table_name: str, recipe: Recipe) -> str:
     """Each staged row with what the recipe makes of it, and `_dropped`: 0, or the number of its reason."""
     table = recipe.tables[table_name]
+    dropped = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons(table).values(), 1))
+    return f"""
+        CREATE VIEW {name(table_name + " rows")} AS
+        SELECT *, (CASE WHEN false THEN 0 {dropped} ELSE 0 END)::UTINYINT AS _dropped
+        FROM ({_with_columns(table_name, recipe, _made_columns(table, recipe))})
+    """
+
+
+def ids_view(table_name: str, recipe: Recipe) -> str:
+    """The same with `_source_id` alone, which seldom needs a join."""
+    source_id = _made_columns(recipe.tables[table_name], recipe)["_source_id"]
+    return f"CREATE VIEW {name(table_name + ' ids')} AS {_with_columns(table_name, recipe, {'_source_id': source_id})}"
+
+
+def _made_columns(table: TableSpec, recipe: Recipe) -> dict[str, str]:
     defined = {"$inferred_cover": f"({'NULL' if recipe.inferred_cover is None else recipe.inferred_cover})::BOOLEAN"}
     for word, text in recipe.define.items():
         defined[f"${word}"] = f"({_filled(text, defined)})"
@@ -90,21 +117,27 @@ def rows_view(table_name: str, recipe: Recipe) -> str:
         # With a column for each test, an empty cell is a test that was not done.
         if re.fullmatch(r"'[^']*'", codes.code.strip()) and (results := [own[key] for key in own if key != "unit"]):
             made[column] = f"CASE WHEN coalesce({', '.join(results)}) IS NOT NULL THEN {made[column]} END"
+    return made
+
+
+def _with_columns(table_name: str, recipe: Recipe, made: dict[str, str]) -> str:
+    """The table's rows with these further columns, joined to the tables that those may read."""
+    table = recipe.tables[table_name]
+    selected = ", ".join(f"{text} AS {column}" for column, text in made.items())
     joins = [("_parent", table.parent, table.key)] if table.parent else []
     joins += [(alias, lookup.table, lookup.by) for alias, lookup in table.lookups.items()]
-    joined = (
-        f"LEFT JOIN {name(other + ' by key')} AS {name(alias)} ON {name(alias)}._key = {_key(by, table)}"
-        for alias, other, by in joins
-    )
-    dropped = " ".join(f"WHEN {condition} THEN {number}" for number, condition in enumerate(reasons(table).values(), 1))
-    return f"""
-        CREATE VIEW {name(table_name + " rows")} AS
-        WITH made AS (
-            SELECT own.*, {", ".join(f"{text} AS {column}" for column, text in made.items())}
-            FROM {name(table_name)} AS own {" ".join(joined)}
-        )
-        SELECT *, (CASE WHEN false THEN 0 {dropped} ELSE 0 END)::UTINYINT AS _dropped FROM made
-    """
+    joined = ""
+    for alias, other, by in reversed(joins):  # a join's key may read an earlier join
+        if _may_read(" ".join([*made.values(), joined]), alias, recipe.tables[other]):
+            condition = f"{name(alias)}._key = {_key(by, table)}"
+            joined = f"LEFT JOIN {name(other + ' by key')} AS {name(alias)} ON {condition} {joined}"
+    return f"SELECT own.*, {selected} FROM {name(table_name)} AS own {joined}"
+
+
+def _may_read(sql: str, alias: str, joined: TableSpec) -> bool:
+    """Whether the SQL names that join, or one of its columns with no table before it."""
+    names = "|".join(map(re.escape, [alias, "_subject_id", "_time", *joined.columns]))
+    return bool(re.search(rf'(?i)(?<![\w.])(?<!\.")({names})(?!\w)', sql))
 
 
 def by_key_view(table_name: str, exposed: list[str]) -> str:
@@ -119,11 +152,27 @@ def by_key_view(table_name: str, exposed: list[str]) -> str:
     """
 
 
-def facts(table_name: str, role: str) -> str:
+def records(table_name: str, table: TableSpec, columns: list[str]) -> str:
+    """A patient's number is looked up in the table `_ids`, which is several times as fast as hashing each row."""
+    rows = name(table_name + " rows")
+    if table.subject_id and not table.parent and "_subject_id" in columns:
+        rows = f"""(
+            SELECT own.* REPLACE (_ids.subject_id AS _subject_id)
+            FROM {rows} AS own LEFT JOIN _ids ON _ids.source_id = own._source_id
+        )"""
+    return f"SELECT {', '.join(columns)} FROM {rows}"
+
+
+def facts(table_name: str, table: TableSpec, role: str) -> str:
+    """A fact may be on every row, so a patient's ID is numbered only once the rows are counted."""
+    patient, number = ("_subject_id", "patient") if table.parent else ("_source_id", "_numbered(patient)")
     return f"""
-        SELECT _subject_id, _{role} AS fact, count(*)::INTEGER AS votes FROM {name(table_name + " rows")}
-        WHERE _dropped = 0 AND _{role} IS NOT NULL
-        GROUP BY ALL
+        WITH counted AS (
+            SELECT {patient} AS patient, _{role} AS fact, count(*)::INTEGER AS votes FROM {name(table_name + " rows")}
+            WHERE _dropped = 0 AND _{role} IS NOT NULL
+            GROUP BY ALL
+        )
+        SELECT {number} AS _subject_id, fact, votes FROM counted
     """
 
 
@@ -162,7 +211,7 @@ def latest_rows(table_name: str, columns: dict[str, str]) -> str:
 
 
 def source_ids(table_names: list[str]) -> str:
-    ids = " UNION ALL ".join(f"SELECT _source_id FROM {name(table + ' rows')}" for table in table_names)
+    ids = " UNION ALL ".join(f"SELECT _source_id FROM {name(table + ' ids')}" for table in table_names)
     return f"""
         WITH ids AS (SELECT DISTINCT _source_id FROM ({ids}) WHERE _source_id IS NOT NULL)
         SELECT _numbered(_source_id) AS subject_id, _source_id AS source_id FROM ids
@@ -170,7 +219,9 @@ def source_ids(table_names: list[str]) -> str:
 
 
 def _filled(text: str, values: dict[str, str]) -> str:
-    return re.sub(r"\$\w+", lambda match: values.get(match[0], match[0]), text)
+    filled = re.sub(r"\$\w+", lambda match: values.get(match[0], match[0]), text)
+    require_within(len(filled), YAML_BYTES, "bytes", "With its definitions, a recipe's SQL has", "nest fewer of them")
+    return filled
 
 
 def _column_or_sql(text: str | None, table: TableSpec) -> str | None:
@@ -178,8 +229,10 @@ def _column_or_sql(text: str | None, table: TableSpec) -> str | None:
 
 
 def _key(parts: list[str], table: TableSpec) -> str:
-    """A hash keeps the joins of billions of claims small. DuckDB's own hash() collides on keys this alike."""
+    """A hash of several parts keeps the joins of billions of claims small. DuckDB's own hash() collides on them."""
     if not parts:
         return "NULL::UBIGINT"
+    if len(parts) == 1:
+        return f"nullif(({_column_or_sql(parts[0], table)})::VARCHAR, '')"
     text = ", chr(31), ".join(f"({_column_or_sql(part, table)})" for part in parts)
     return f"CASE WHEN concat({text}) <> repeat(chr(31), {len(parts) - 1}) THEN md5_number_lower(concat({text})) END"

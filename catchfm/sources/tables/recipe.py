@@ -8,14 +8,13 @@ from omegaconf import OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
 from catchfm.base import recipes
+from catchfm.base.limits import RANGE_COLUMNS, require_within
 from catchfm.errors import UserError, require_one_of, unknown
 from catchfm.sources.config import DECIMAL_MARKS, DataConfig
 from catchfm.sources.events import MODALITIES, VALUE_COLUMNS
 from catchfm.sources.tables.statuses import MEANINGS
 
 PEOPLE = "data.people"  # the name of that file's table
-
-_MOST_COLUMNS = 10_000
 
 
 @dataclass
@@ -241,14 +240,15 @@ def _typed(source: str, settings: dict[str, Any]) -> Recipe:
 
 
 def _expanded(names: list[str]) -> list[str]:
-    expanded = []
+    expanded: list[str] = []
     for name in names:
-        if not (match := re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", name)):
-            expanded.append(name)
-        elif int(match[3]) - int(match[2]) >= _MOST_COLUMNS:
-            raise UserError(f"{name} stands for more than {_MOST_COLUMNS:,} columns: shorten the range.")
+        if match := re.fullmatch(r"(.*)\{(\d{1,18})\.\.(\d{1,18})\}(.*)", name):
+            numbers = range(int(match[2]), int(match[3]) + 1)
+            total = len(expanded) + len(numbers)
+            require_within(total, RANGE_COLUMNS, "columns", f"With {name}, a list has", "shorten the range")
+            expanded += [f"{match[1]}{number}{match[4]}" for number in numbers]
         else:
-            expanded += [f"{match[1]}{number}{match[4]}" for number in range(int(match[2]), int(match[3]) + 1)]
+            expanded.append(name)
     return expanded
 
 

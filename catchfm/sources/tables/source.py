@@ -63,7 +63,9 @@ def staged_tables(
             db.execute("SET preserve_insertion_order = false")
             folders = _define_views(db, recipe, scratch)
             with warehouse.snapshot(list(chain(*files.values()))) if warehouse else nullcontext():
-                _stage(files, folders, recipe, data, dataset)
+                empty = _stage(files, folders, recipe, data, dataset)
+            for name, folder in folders.items():
+                _view_staged(db, name, folder, empty[name])
 
         def digest() -> str:
             content = storage.content_digest(scratch, sorted(scratch.glob("*/*.parquet")))
@@ -137,17 +139,24 @@ def _define_views(db: Connection, recipe: Recipe, scratch: Path) -> dict[str, Pa
     for name, table in recipe.tables.items():
         folders[name].mkdir()
         pq.write_table(staged_schema(table).empty_table(), folders[name] / "columns.parquet")
-        staged = queries.literal(glob.escape(str(folders[name].resolve())) + "/*.parquet")
-        db.execute(f"CREATE VIEW {queries.name(name)} AS FROM read_parquet({staged}, hive_partitioning = false)")
+        _view_staged(db, name, folders[name], [])
         db.execute(queries.rows_view(name, recipe))
+        db.execute(queries.ids_view(name, recipe))
         if table.key:
             db.execute(queries.by_key_view(name, table.columns if name in looked_up else []))
     return folders
 
 
+def _view_staged(db: Connection, name: str, folder: Path, empty: list[pa.Field]) -> None:
+    kinds = {column.name: "VARCHAR" if column.type == pa.string() else "TIMESTAMP" for column in empty}
+    db.execute(queries.staged_view(name, glob.escape(str(folder.resolve())) + "/*.parquet", kinds))
+
+
 def _stage(
     files: dict[str, list[File]], folders: dict[str, Path], recipe: Recipe, data: DataConfig, dataset: Dataset
-) -> None:
+) -> dict[str, list[pa.Field]]:
+    """Returns each table's empty columns."""
+    empty = {name: list(staged_schema(table)) for name, table in recipe.tables.items()}
     jobs = [(name, file) for name in files for file in files[name]]
     stop = Event()
     readers = 1 if data.is_database else max(1, min(pa.cpu_count(), int(data.memory_gb / _READER_GB)))
@@ -161,7 +170,8 @@ def _stage(
             "Reading tables" if data.is_database else "Reading files", sum(file.size for _, file in jobs)
         ) as advance:
             for (name, file), job in zip(jobs, staged, strict=True):
-                tally, bad_dates = job.result()
+                tally, bad_dates, filled = job.result()
+                empty[name] = [column for column in empty[name] if column.name not in filled]
                 if recipe.tables[name].has_patients:
                     dataset.account.setdefault(f"{name} rows", Tally()).add(tally)
                 for column in bad_dates.keys() & recipe.tables[name].partial_dates:
@@ -172,14 +182,15 @@ def _stage(
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
+    return empty
 
 
 def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Dataset) -> None:
     with_ids = [name for name in present if recipe.tables[name].subject_id]
     if PEOPLE in with_ids:
         people.check_people_match(db, [name for name in with_ids if name != PEOPLE], dataset)
-    query = queries.source_ids(with_ids)
-    ids = dataset.source_ids = db.sql(query).to_arrow_table()
+    db.execute(f"CREATE TABLE _ids AS {queries.source_ids(with_ids)}")
+    ids = dataset.source_ids = db.table("_ids").to_arrow_table()
     if len(ids["subject_id"].unique()) < len(ids):
         raise UserError("Two patient IDs map to the same integer: replace the IDs with integers of your own.")
     coded = [name for name in with_ids if recipe.tables[name].codes]
@@ -188,7 +199,7 @@ def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Datas
             if recipe.tables[name].birth and name not in (PEOPLE, *coded):
                 people.require_ids_spelt_alike(db, name, coded)
     if names := [name for name in present if recipe.tables[name].split]:
-        rows = " UNION ALL ".join(f"FROM ({queries.facts(name, 'split')})" for name in names)
+        rows = " UNION ALL ".join(f"FROM ({queries.facts(name, recipe.tables[name], 'split')})" for name in names)
         splits = db.sql(f"SELECT _subject_id AS subject_id, fact AS split FROM ({rows})").to_arrow_table()
         dataset.splits = checked_splits(splits, f"Table {names[0]}") if len(splits) else None
 

@@ -2,19 +2,25 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
 from threading import Event
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from catchfm.base.limits import CODE_LIST_BYTES, require_within
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
+from catchfm.sources.codes import CHECK_CODES
 from catchfm.sources.ids import canonical_ids, require_exact
+from catchfm.sources.lengths import longest_bytes
 from catchfm.sources.placeholders import is_placeholder
 from catchfm.sources.rows import NO_TIME
 from catchfm.sources.tables.block import RowBlock
@@ -37,10 +43,13 @@ def staged_schema(table: TableSpec) -> pa.Schema:
     return pa.schema([(name, pa.timestamp("us") if name in dated else pa.string()) for name in names])
 
 
-def stage(
-    file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path, stop: Event
-) -> tuple[Tally, Counter[str]]:
-    """Returns the rows read and dropped so far, and for each column the values that were no dates."""
+class StagedFile(NamedTuple):
+    tally: Tally  # the rows read and dropped so far
+    bad_dates: Counter[str]  # by column
+    filled: set[str]  # the columns that hold anything
+
+
+def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path, stop: Event) -> StagedFile:
     table = recipe.tables[name]
     schema = staged_schema(table)
     dates = DateReader(recipe.date_format)
@@ -49,9 +58,10 @@ def stage(
     constants = {column: _from_name(file, column, pattern) for column, pattern in table.from_name.items()}
     tally = Tally()
     bad = Counter[str]()
+    filled = set[str]()
     first_bad: dict[str, tuple[int, str]] = {}  # the line, and the file's name for the column
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
-    with pq.ParquetWriter(target, schema, write_statistics=False) as writer:
+    with _parquet_writer(target, schema) as write:
         for block in takewhile(lambda _: not stop.is_set(), blocks):
             tally.read += len(block.lines) + block.skipped
             tally.dropped["empty or a header"] += block.skipped
@@ -71,9 +81,10 @@ def stage(
                     unknown |= is_placeholder(micros)
                 columns[column] = pa.array(micros, pa.timestamp("us"), mask=unknown)
             columns |= {column: pa.repeat(value, len(empty)) for column, value in constants.items()}
+            filled |= {column for column, values in columns.items() if values.null_count < len(values)}
             rows = pa.table([columns.get(f.name, pa.nulls(len(empty), f.type)) for f in schema], schema=schema)
             tally.dropped.update({"empty or a header": int(empty.sum()), "with a bad date": int(undated.sum())})
-            writer.write_table(rows.filter(~(empty | undated)) if (empty | undated).any() else rows)
+            write(rows.filter(~(empty | undated)) if (empty | undated).any() else rows)
     if bad and not drop_bad_dates:
         column = min(first_bad, key=first_bad.__getitem__)
         line, header = first_bad[column]
@@ -82,7 +93,22 @@ def stage(
             f"dates, the first on line {line:,}: correct them, set data.date_format (as in %d/%m/%Y; a "
             "birth needs its century), or set data.drop_bad_dates=true to drop and count them."
         )
-    return tally, bad
+    return StagedFile(tally, bad, filled)
+
+
+@contextmanager
+def _parquet_writer(target: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+    """One block is written while the next is read."""
+    with pq.ParquetWriter(target, schema, write_statistics=False) as writer, ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(lambda: None)
+
+        def write(rows: pa.Table) -> None:
+            nonlocal writing
+            writing.result()
+            writing = thread.submit(writer.write_table, rows)
+
+        yield write
+        writing.result()
 
 
 def as_text(values: pa.Array) -> pa.Array:
@@ -111,6 +137,8 @@ def _tidied(block: RowBlock, table: TableSpec, file: File) -> dict[str, pa.Array
             raise UserError(
                 f"{where} holds codes as numbers, which makes 01570 and 1570 one code: export it again as text."
             )
+        if column in table.code_columns:
+            require_within(longest_bytes(values), CODE_LIST_BYTES, "bytes", f"{where} has a cell of", CHECK_CODES)
         try:
             tidy = values if column in dated and pa.types.is_temporal(kind) else as_text(values)
         except pa.ArrowException:
