@@ -115,7 +115,14 @@ def convert(overrides: DataOverrides = None, config: ConfigFile = None, out: Out
 
 
 @app.command(epilog=_USUAL_KEYS)
-def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFolder = None) -> None:
+def prepare(
+    overrides: Overrides = None,
+    config: ConfigFile = None,
+    out: OutFolder = None,
+    export: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also copy the prepared data here, or to s3://bucket/prefix.")
+    ] = None,
+) -> None:
     """Check the records and count the cases, with no training.
 
     It builds the cohort and the shards, which later runs find in data.cache, and writes out/data.html and
@@ -123,10 +130,12 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFold
     """
     from catchfm.config import load_config
     from catchfm.runs import prepare as preparation
+    from catchfm.runs.export import Exporter
     from catchfm.runs.folder import RunFolder
 
     settings = load_config(config, with_out(overrides, out), with_model=False)
     folder = RunFolder(Path(settings.out).expanduser())
+    exporter = Exporter(settings, export) if export else None
     with folder.claimed():
         if folder.has_results:
             raise UserError(f"{folder.path} holds a run. Choose another out.")
@@ -136,7 +145,11 @@ def prepare(overrides: Overrides = None, config: ConfigFile = None, out: OutFold
         if not data.cohort:
             for name, cohort in data.cohorts.items():
                 folder.task(name).write_cohort(cohort)
+        if exporter:
+            exporter.write(data, folder)
     preparation.print_prepared(data)
+    if exporter:
+        print(f"To train on the export, give: data.source=prepared data.path={exporter.target}")
     print(f"Results: {folder.path}")
 
 

@@ -19,7 +19,7 @@ from catchfm.cohort.tasks import ALL_CANCERS
 from catchfm.data.config import VocabularyConfig
 from catchfm.errors import UserError, require_at_least
 from catchfm.evaluation.config import EvaluationConfig
-from catchfm.sources.config import DataConfig
+from catchfm.sources.config import PREPARED, DataConfig
 from catchfm.training.config import PretrainConfig, TrainConfig
 from catchfm.training.registry import plugin_class
 
@@ -68,6 +68,10 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     """Without the model, its keys go unchecked and torch is not imported."""
     given = parse_overrides(overrides)
     values = overridden(read_config(file) if file else {}, given)
+    if _get(values, "data", "source") == PREPARED:
+        from catchfm.sources.prepared import open_export
+
+        values = overridden(open_export(typed(DataConfig, values["data"], "data")).settings, values)
     seed = values.get("seed", 0)
     design = _get(values, "cohort", "design") or CohortConfig.design
     name = Path(file).stem if file else _get(values, "model", "name") or "run"
@@ -94,8 +98,9 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
 
 
 def recorded(config: Config) -> dict[str, Any]:
-    """Every key but the user's callbacks and loggers, whose arguments may hold an API key."""
-    return asdict(replace(config, trainer=without_extensions(config.trainer)))
+    """Every key but the cluster, and the user's callbacks and loggers, whose arguments may hold an API key."""
+    data = replace(config.data, scheduler=None)
+    return asdict(replace(config, data=data, trainer=without_extensions(config.trainer)))
 
 
 def without_extensions(trainer: dict[str, Any]) -> dict[str, Any]:
@@ -115,10 +120,10 @@ def portable(config: Config) -> dict[str, Any]:
 def _absolute(key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_absolute(key, item) for item in value]
-    return value if _is_shipped(key, value) or urls.scheme(value) else str(Path(value).expanduser().resolve())
+    return value if is_shipped(key, value) or urls.scheme(value) else str(Path(value).expanduser().resolve())
 
 
-def _is_shipped(key: str, name: str) -> bool:
+def is_shipped(key: str, name: str) -> bool:
     return key in _RECIPES and (
         name.lower() in recipes.shipped(_RECIPES[key]) or (_RECIPES[key], name) == ("task", ALL_CANCERS)
     )
@@ -188,8 +193,8 @@ def _spelt(values: dict[str, Any], section: str = "") -> dict[str, Any]:
         elif key.startswith("data.") and key not in _RECIPES:
             value = urls.without_secrets(value)
         elif key in _RECIPES and isinstance(value, list):
-            value = [str(item).lower() if _is_shipped(key, str(item).lower()) else item for item in value]
-        elif key == "model.name" or _is_shipped(key, str(value).lower()):
+            value = [str(item).lower() if is_shipped(key, str(item).lower()) else item for item in value]
+        elif key == "model.name" or is_shipped(key, str(value).lower()):
             value = value and str(value).lower()
         layers.append({str(name).lower(): value})
     return merge(*layers)

@@ -16,6 +16,10 @@ class TooFewCases(UserError):
     """A run of several tasks goes on without the one that raised this."""
 
 
+class Interrupted(UserError):
+    """A cluster failed, and the input may be sound. The same command goes on from the finished partitions."""
+
+
 class Stopped(UserError):
     """All ranks stopped together on a signal, after saving a checkpoint."""
 

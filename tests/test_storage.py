@@ -1,9 +1,9 @@
 import os
 import platform
+import re
 import resource
 import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -84,21 +84,34 @@ def no_locks(monkeypatch):
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
 
 
-def test_without_locks_the_first_build_to_finish_serves_everyone(tmp_path, no_locks):
-    all_building = threading.Barrier(4, timeout=10)
-
-    def build(folder):
-        (folder / "part").write_text(folder.name)
-        all_building.wait()
-        storage.write_json(tmp_path / "other", 1)  # which sweeps the folder
-        assert (folder / "part").read_text() == folder.name
-
-    def read(_):
-        return (storage.cached(tmp_path, "stage", 1, build) / "part").read_text()
-
+def test_one_process_builds_though_flock_keeps_nobody_out(tmp_path, no_locks):
+    builds = []
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(read, range(4)))) == 1
+        assert len(set(pool.map(lambda _: storage.cached(tmp_path, "stage", 1, filling(builds)), range(4)))) == 1
+    assert len(builds) == 1
     assert not list(tmp_path.glob(".*"))
+
+
+def test_the_turn_of_a_dead_process_on_another_node_runs_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "LEASE_SECONDS", 0.3)
+    with storage.taking_turns(tmp_path / storage.entry_name("stage", 1)):
+        (lock,) = tmp_path.iterdir()
+        left = re.sub("host=.*", "host=elsewhere", lock.read_text())
+    lock.write_text(left)
+    assert (storage.cached(tmp_path, "stage", 1, filling([])) / "part").exists()
+
+
+def test_only_a_change_of_code_changes_its_digest(tmp_path):
+    def digest(python, recipe="a: 1"):
+        (tmp_path / "code.py").write_text(python)
+        (tmp_path / "recipe.yaml").write_text(recipe)
+        return storage.code_digest(tmp_path)
+
+    code = 'def f():\n    return "#a", """b # c"""\n'
+    commented = '"""It\'s new."""\n\n# one\ndef f():\n    """Two."""\n    return "#a", """b # c"""  # it\'s "three"\n'
+    assert digest(code) == digest(commented, "# one\na: 1  # two")
+    changed = [digest(code.replace(letter, "x")) for letter in "abcf"]
+    assert len({digest(code), digest(code, "a: 2"), *changed}) == 6
 
 
 def test_work_is_swept_only_when_its_owner_is_dead_or_it_is_very_old(tmp_path, no_locks):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from catchfm.base import storage
+from catchfm.base import storage, threads
 
 
 @contextmanager
@@ -23,6 +23,8 @@ def connect(scratch: Path, memory_gb: float, *, confined: bool = False) -> Itera
             "memory_limit": f"{memory_gb}GB",
             "temp_directory": str(spill),
         }
+        if most := threads.limit():
+            settings["threads"] = most
         with duckdb.connect(config=settings) as connection:
             connection.execute("SET enable_progress_bar = false")
             if confined:

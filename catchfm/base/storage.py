@@ -2,6 +2,7 @@
 
 import atexit
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -19,7 +20,9 @@ from secrets import token_hex
 from types import SimpleNamespace
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
+from filelock import SoftFileLease
+
+from catchfm.errors import UserError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -32,12 +35,18 @@ _SOURCE = ".source"  # in an entry, the records that it was made from
 _ENTRIES = ".cache-entries"  # in a run's folder, the names of those that it uses
 _OWNER = re.compile(r"\..*\.(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}\.partial", re.DOTALL)
 _ABANDONED_AFTER_SECONDS = 7 * 24 * 3600  # with no write, where the owner cannot be asked
+LEASE_SECONDS = 30  # a lock that is not renewed for this long belongs to a dead process
 _PIECE_BYTES = 1 << 25  # hashed by one thread
 _BLOCK_BYTES = 1 << 18
 _LEFTOVER = re.compile(
     r"(\.|~\$|__MACOSX|_started_|_committed_).*|.*(_\$folder\$|\._COPYING_)"
     r"|_(temporary|SUCCESS|logs|metadata|common_metadata|spark_metadata|impala_insert_staging)"
 )
+# Python's docstrings, other strings and comments. Its own parser is slow, and each version gives another tree.
+_PYTHON = re.compile(
+    r'''(?:\A|(?<=:\n)) *""".*?"""|(""".*?"""|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|#[^\n]*''', re.DOTALL
+)
+_YAML_COMMENT = re.compile(r"(^ *|  )# .*", re.MULTILINE)
 
 _runs: list[Path] = []  # the folders that this process is working on
 
@@ -52,10 +61,15 @@ def array_digest(*arrays: "np.ndarray") -> str:
 
 
 def code_digest(*paths: Path) -> str:
-    """Changes with any file at these paths, so that a cache key that includes it never outlives a fix."""
-    files = sorted(file for path in paths for file in (path, *path.rglob("*")))
-    kept = (file for file in files if file.is_file() and "__pycache__" not in file.parts)
-    return digest([hashlib.sha256(file.read_bytes()).hexdigest() for file in kept])
+    """Changes with the code and recipes at these paths, so that a cache never outlives a fix. Comments do not count."""
+    files = sorted(file for path in paths for file in (path, *path.rglob("*")) if file.suffix in (".py", ".yaml"))
+    return digest([_without_comments(file.read_text("utf-8"), file.suffix) for file in files])
+
+
+@functools.cache
+def _without_comments(text: str, suffix: str) -> str:
+    code = _PYTHON.sub(r"\1", text) if suffix == ".py" else _YAML_COMMENT.sub("", text)
+    return digest([line.rstrip() for line in code.splitlines() if line.strip()])
 
 
 def content_digest(root: Path, files: Iterable[Path]) -> str:
@@ -80,6 +94,11 @@ def _hash_piece(piece: tuple[Path, int]) -> str:
     return hashed.hexdigest()
 
 
+def stamps(files: Iterable[Path]) -> list[tuple[int, int]]:
+    """These change with any write to a file, even one that puts its size and time back."""
+    return [(stat.st_ino, stat.st_ctime_ns) for stat in map(Path.stat, files)]
+
+
 def is_leftover(name: str) -> bool:
     """Whether a file or folder is hidden, or is the bookkeeping of Spark, Hadoop, macOS or Office."""
     return bool(_LEFTOVER.fullmatch(name))
@@ -91,6 +110,12 @@ def checksum(file: Path) -> int:
         while block := content.read(1 << 22):
             value = zlib.crc32(block, value)
     return value
+
+
+def require_new_folder(path: Path, key: str) -> None:
+    """`key` is what the user gave it as."""
+    if path.is_file() or (path.is_dir() and any(path.iterdir())):
+        raise UserError(f"{path} exists and is not an empty folder: remove it, or set {key} to another folder.")
 
 
 def remove(path: Path) -> None:
@@ -129,33 +154,43 @@ def temporary(parent: Path) -> Iterator[Path]:
         yield folder
 
 
+def entry_name(stage: str, key: object) -> str:
+    return f"{stage}-{digest(key)}"
+
+
 def cached(cache: Path, stage: str, key: object, build: Callable[[Path], object], source: str = "") -> Path:
-    """The folder that `build` fills for `key`. Of concurrent builds, all get the first. A damaged one is redone.
+    """The folder that `build` fills for `key`. One process builds it while others wait. A damaged one is redone.
 
     `source` tells people which records it holds. By default it is that of the entry which the key names.
     """
-    path = cache / f"{stage}-{digest(key)}"
+    path = cache / entry_name(stage, key)
     sweep(cache)
     if path.exists():
         with suppress(OSError), taking_turns(path):  # a cache that cannot be written to can still be read
-            _mark_use(path)
-    if _is_whole(path):
+            mark_use(path)
+    if is_whole(path):
         return path
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     with taking_turns(path):
-        if path.exists() and not _is_whole(path):
+        if path.exists() and not is_whole(path):
             remove(path)
         if not path.exists():
-            with _partial(path) as partial:
-                partial.mkdir(mode=0o700)
+            with suppress(FileExistsError), atomic(path, folder=True) as partial:
                 build(partial)
-                inherited = (source_of(cache / name) for name in ENTRY.findall(str(key)))
-                (partial / _SOURCE).write_bytes(os.fsencode(source or next(inherited, "")))
-                write_json(partial / MANIFEST, _sizes(partial))
-                with suppress(FileExistsError):
-                    _publish(partial, path)
-        _mark_use(path)
+                seal(partial, source or source_in(cache, key))
+        mark_use(path)
     return path
+
+
+def seal(folder: Path, source: str = "") -> None:
+    """Record the sizes of the folder's files, by which `is_whole` knows them, and which records they come from."""
+    (folder / _SOURCE).write_bytes(os.fsencode(source))
+    write_json(folder / MANIFEST, sizes(folder))
+
+
+def source_in(cache: Path, key: object) -> str:
+    """That of the first entry which the key names."""
+    return next((source_of(cache / name) for name in ENTRY.findall(str(key))), "")
 
 
 @contextmanager
@@ -186,7 +221,7 @@ def may_be_running(mark: Path) -> bool:
     return mark.stat().st_mtime > time.time() - _ABANDONED_AFTER_SECONDS
 
 
-def _mark_use(entry: Path) -> None:
+def mark_use(entry: Path) -> None:
     if not (entry / MANIFEST).exists():
         return
     uses = entry / USES
@@ -210,11 +245,9 @@ def _unmark(mark: Path) -> None:
         mark.unlink()
 
 
-@contextmanager
-def taking_turns(path: Path, timeout: float = -1) -> Iterator[None]:
-    """Wait for others who are making `path`. This only saves work, as a lock may not hold between nodes."""
-    with _locked(path.with_name(f".{path.name}.partial.lock"), timeout):
-        yield
+def taking_turns(path: Path, timeout: float = -1) -> SoftFileLease:
+    """Wait for others who are making `path`."""
+    return _lease(path.with_name(f".{path.name}.partial.lock"), timeout)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -230,13 +263,9 @@ def write_array(path: Path, array: "np.ndarray") -> None:
         np.save(SimpleNamespace(write=file.write), array)
 
 
-@contextmanager
-def _locked(lock: Path, timeout: float) -> Iterator[None]:
-    with FileLock(lock, timeout, mode=0o600):
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
+def _lease(file: Path, timeout: float) -> SoftFileLease:
+    """A file that one process creates and keeps renewing. Unlike flock, that holds between the nodes of a cluster."""
+    return SoftFileLease(file, timeout=timeout, mode=0o600, lease_duration=LEASE_SECONDS)
 
 
 @contextmanager
@@ -261,7 +290,7 @@ def sweep(folder: Path) -> None:
             if _is_abandoned(partial):
                 remove(partial)
     for lock in folder.glob(".*.partial.lock"):
-        with suppress(OSError), _locked(lock, timeout=0):
+        with suppress(OSError), _lease(lock, timeout=0):
             pass
 
 
@@ -305,15 +334,15 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _sizes(folder: Path) -> dict[str, int]:
+def sizes(folder: Path) -> dict[str, int]:
     files = (
         file for file in folder.rglob("*") if file.name != MANIFEST and file.parent.name != USES and file.is_file()
     )
     return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     try:
-        return json.loads((folder / MANIFEST).read_bytes()).items() <= _sizes(folder).items()
+        return json.loads((folder / MANIFEST).read_bytes()).items() <= sizes(folder).items()
     except (FileNotFoundError, ValueError):
         return False

@@ -1,25 +1,29 @@
 """Builds the folders of a run's cohorts, from one scan of the events."""
 
-import glob
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from catchfm.base.partitions import Work
 from catchfm.base.progress import progress
 from catchfm.base.storage import write_json
 from catchfm.cohort.audit.attributes import attribute_giveaways
 from catchfm.cohort.audit.balance import balance, count_splits
 from catchfm.cohort.audit.leakage import measure_leakage
 from catchfm.cohort.audit.shortcuts import draw_sample, find_shortcuts, read_samples
+from catchfm.cohort.codes import classify_codes
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.database import CohortDatabase, open_database
 from catchfm.cohort.designs.case_control import select_cases_and_controls
 from catchfm.cohort.designs.label_files import select_labelled
-from catchfm.cohort.designs.population import find_eligible, select_population
+from catchfm.cohort.designs.population import censor_silent_leavers, find_eligible, select_population
 from catchfm.cohort.folds import hold_out_fold
 from catchfm.cohort.follow_up import find_ends, write_follow_up
 from catchfm.cohort.outcome import population_config
-from catchfm.cohort.people import choose_task, summarise_people
+from catchfm.cohort.partitions import by_partition
+from catchfm.cohort.people import choose_task, define_visits, summarise_people
+from catchfm.cohort.silence import infers_leaving, mark_silent_leavers, measure_attendance
 from catchfm.cohort.splits import assign_splits, write_splits
 from catchfm.cohort.weighting import fit_censoring, write_weighted
 from catchfm.errors import UserError
@@ -30,7 +34,9 @@ from catchfm.sources.events import REGISTRY, Events
 _SELECTED = "FROM selected ORDER BY subject_id, prediction_time"
 
 
-def write_cohorts(events: Events, data: DataConfig, configs: dict[Path, CohortConfig], unfolded: Path | None) -> None:
+def write_cohorts(
+    events: Events, data: DataConfig, configs: dict[Path, CohortConfig], unfolded: Path | None, work: Work
+) -> None:
     """Fill each folder. The configs differ only in their task or label file.
 
     `unfolded` holds the same design's rows without folds, by which folds are stratified.
@@ -41,10 +47,8 @@ def write_cohorts(events: Events, data: DataConfig, configs: dict[Path, CohortCo
         assign_splits(db)
         if unfolded:
             hold_out_fold(db, unfolded)
-        since, until = (None, None) if shared.labels else (db.span.start, db.end)
-        summarise_people(db, "splits", [config.outcome or {} for config in configs.values()], since, until)
-        find_ends(db)
-        steps = [] if shared.labels else find_eligible(_for_population(db), with_train=not shared.case_control)
+        classify_codes(db, [config.outcome or {} for config in configs.values()])
+        steps = _read_events(db, work, len(configs))
 
         tasks = [(replace(db, config=config), folder) for folder, config in configs.items()]
         audits = []
@@ -53,15 +57,15 @@ def write_cohorts(events: Events, data: DataConfig, configs: dict[Path, CohortCo
             selection = _write_rows(task, number, steps, folder)
             write_follow_up(task, folder / "follow_up.parquet")
             write_splits(task, folder)
-            _read_back(task, folder)
+            task.read("cohort", folder / "rows.parquet")
             audits.append(_describe(task) | selection)
             draw_sample(task, number)
 
-        read_samples(db, len(tasks))
+        read_samples(db, work, len(tasks))
         for number, (task, folder) in enumerate(tasks):
-            _read_back(task, folder)
-            shortcuts, marked = find_shortcuts(task, number)
-            giveaways = measure_leakage(task, marked) + attribute_giveaways(task)
+            task.read("cohort", folder / "rows.parquet")
+            shortcuts, marked = find_shortcuts(task, work, number)
+            giveaways = measure_leakage(task, marked) + attribute_giveaways(task, work)
             write_json(folder / "audit.json", audits[number] | {"shortcuts": shortcuts, "giveaways": giveaways})
 
 
@@ -75,6 +79,35 @@ def _require_usable(events: Events, data: DataConfig, config: CohortConfig) -> N
         span.require_unbroken(span.start, span.end)
 
 
+def _read_events(db: CohortDatabase, work: Work, tasks: int) -> list[dict[str, Any]]:
+    """Create `persons`, `cover`, and all else that the design needs. Returns the attrition that all tasks share."""
+    makes = {"persons": "", "cover": ""}
+    if infers_leaving(db):
+        makes["attendance"] = ""
+    if not db.config.labels:
+        makes["eligible"] = "subject_id, t"
+    if db.config.labels or db.config.case_control:
+        makes["days"] = ""
+    attritions = by_partition(db, work, partial(_read_partition, tasks), ["splits", "kinds"], makes)
+    if "days" in makes:
+        define_visits(db)
+    if infers_leaving(db) and mark_silent_leavers(db) and "eligible" in makes:
+        censor_silent_leavers(db)
+    return [
+        steps[0] | {count: sum(step[count] for step in steps) for count in ("rows", "patients")}
+        for steps in zip(*attritions, strict=True)
+    ]
+
+
+def _read_partition(tasks: int, db: CohortDatabase) -> list[dict[str, Any]]:
+    since, until = (None, None) if db.config.labels else (db.span.start, db.end)
+    summarise_people(db, "splits", tasks, since, until)
+    find_ends(db)
+    if infers_leaving(db):
+        measure_attendance(db)
+    return [] if db.config.labels else find_eligible(_for_population(db), with_train=not db.config.case_control)
+
+
 def _for_population(db: CohortDatabase) -> CohortDatabase:
     return replace(db, config=population_config(db.config))
 
@@ -85,13 +118,12 @@ def _write_rows(db: CohortDatabase, number: int, steps: list[dict[str, Any]], fo
         selection = select_labelled(db)
         db.run("CREATE OR REPLACE VIEW population AS FROM selected")
         db.run("CREATE OR REPLACE VIEW in_gap AS FROM selected LIMIT 0")
-        fit_censoring(db, folder)
         db.write(_SELECTED, folder / "rows.parquet")
         db.write("FROM in_gap", folder / "in_gap.parquet")
         return selection
 
     population = {"attrition": steps + select_population(_for_population(db), number)}
-    censoring = fit_censoring(db, folder)
+    censoring = fit_censoring(db)
     write_weighted(db, "in_gap", censoring, folder / "in_gap.parquet")
     if not db.config.case_control:
         write_weighted(db, "population", censoring, folder / "rows.parquet")
@@ -100,11 +132,6 @@ def _write_rows(db: CohortDatabase, number: int, steps: list[dict[str, Any]], fo
     selection = select_cases_and_controls(db)
     db.write(_SELECTED, folder / "rows.parquet")
     return selection | {"population": population | {"splits": count_splits(db, "population", ("tuning", "held_out"))}}
-
-
-def _read_back(db: CohortDatabase, folder: Path) -> None:
-    """Create `cohort`, which the audit reads."""
-    db.connection.read_parquet(glob.escape(str(folder / "rows.parquet")), hive_partitioning=False).create_view("cohort")
 
 
 def _describe(db: CohortDatabase) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """The cohort stage's entry points. DuckDB is imported only when something is not in the cache."""
 
+import json
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from datetime import date
 from functools import partial
@@ -13,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.base import recipes
-from catchfm.base.storage import cached, code_digest, content_digest, temporary
+from catchfm.base.partitions import Work, unfinished
+from catchfm.base.storage import code_digest, content_digest, temporary, write_json
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files
@@ -25,9 +27,9 @@ from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
 
 __all__ = [
+    "codes_matching",
     "count_reasons",
     "eligible",
-    "id_hashes",
     "load_cohort",
     "load_cohorts",
     "load_splits",
@@ -77,7 +79,8 @@ def _load_period(events: Events, data: DataConfig, configs: list[CohortConfig]) 
             for later in range(number, len(configs)):
                 built[later] = scratch.enter_context(temporary(folder.parent))
             folders = {path: configs[later] for later, path in built.items()}
-            write_cohorts(events, data, folders, unfolded.rows_file if unfolded else None)
+            with _work(events, data, [_cohort_key(data, each) for each in folders.values()]) as work:
+                write_cohorts(events, data, folders, unfolded.rows_file if unfolded else None, work)
         for file in built[number].iterdir():
             file.rename(folder / file.name)
 
@@ -106,11 +109,6 @@ def load_splits(events: Events, data: DataConfig, config: CohortConfig) -> tuple
     return pq.ParquetFile(path / "splits.parquet").read(), config.pretrain_split
 
 
-def id_hashes(events: Events, data: DataConfig) -> pa.Table:
-    """Each subject_id with its id_hash: the first 8 bytes, big-endian, of the MD5 of the UTF-8 source ID."""
-    return load_splits(events, data, CohortConfig())[0].select(["subject_id", "id_hash"])
-
-
 def count_reasons(left_out: pa.Table) -> dict[str, int]:
     """How many fail each rule first, in the order of the rules."""
     reasons = left_out["reason"].combine_chunks()
@@ -122,22 +120,67 @@ def eligible(
     events: Events, data: DataConfig, config: CohortConfig, as_of: date | Literal["last"]
 ) -> tuple[pa.Table, pa.Table]:
     """A row for everyone who can be scored, and everyone else's source_id and reason."""
-    from catchfm.cohort.scoring import eligible_rows
+    if as_of != "last" and not isinstance(as_of, date):
+        raise UserError(f"--as-of must be a date such as 2013-12-31, or 'last', not '{as_of}'.")
+    config = replace(population_config(config), test_from=None)
+    settings = _rules_key(data, config), as_of
 
-    return eligible_rows(events, data, replace(population_config(config), test_from=None), as_of)
+    def build(folder: Path) -> None:
+        from catchfm.cohort.scoring import write_eligible
+
+        with _work(events, data, settings) as work:
+            write_eligible(events, data, config, as_of if isinstance(as_of, date) else None, work, folder)
+
+    path = _cached(events, data, "eligible", settings, build)
+    rows, left_out = (pq.ParquetFile(path / f"{name}.parquet").read() for name in ("rows", "left_out"))
+    names = json.loads((path / "reasons.json").read_bytes())
+    reasons = pa.DictionaryArray.from_arrays(left_out["passed"].to_numpy(), names)
+    return rows, pa.table({"source_id": left_out["source_id"], "reason": reasons})
+
+
+def codes_matching(events: Events, data: DataConfig, listed: list[str]) -> list[str]:
+    """The dataset's codes that a list stands for, as that of `cohort.require` does."""
+
+    def build(folder: Path) -> None:
+        from catchfm.cohort.codes import matching_codes
+        from catchfm.cohort.database import open_database
+
+        with open_database(events, data, CohortConfig(), folder) as db:
+            write_json(folder / "codes.json", matching_codes(db, listed))
+
+    return json.loads((_cached(events, data, "codes", listed, build) / "codes.json").read_bytes())
 
 
 def _cohort_key(data: DataConfig, config: CohortConfig) -> object:
-    """A file counts by its name and its content, wherever it lies. The config already holds its recipes' content."""
+    labels = content_digest(Path(config.labels).expanduser(), label_files(config.labels)) if config.labels else None
+    return _rules_key(data, config), labels
+
+
+def _rules_key(data: DataConfig, config: CohortConfig) -> object:
+    """A file counts by its name, wherever it lies. The config already holds its recipes' content."""
     settings = asdict(config)
     settings["outcome"].pop("task", None)
     for key in ("task", "design", "labels"):
         settings[key] = settings[key] and Path(settings[key]).name
-    labels = content_digest(Path(config.labels).expanduser(), label_files(config.labels)) if config.labels else None
-    return settings, labels, data.start, data.end, sorted(data.accept), data.inferred_cover
+    return settings, data.start, data.end, sorted(data.accept), data.inferred_cover
+
+
+def _whole_key(events: Events, settings: object) -> object:
+    # Every shipped cancer's codes count as malignancies, whichever task is run.
+    return events.path.name, settings, code_digest(Path(__file__).parent, *recipes.shipped("task").values())
 
 
 def _cached(events: Events, data: DataConfig, stage: str, settings: object, build: Callable[[Path], None]) -> Path:
-    # Every shipped cancer's codes count as malignancies, whichever task is run.
-    key = [events.path.name, settings, code_digest(Path(__file__).parent, *recipes.shipped("task").values())]
-    return cached(Path(data.cache).expanduser(), stage, key, build)
+    try:
+        return events.derived(data.cache_folder, stage, _whole_key(events, settings), build)
+    except ModuleNotFoundError as error:
+        if error.name != "duckdb":
+            raise
+        raise UserError(
+            f"These settings need a {stage} entry that was not prepared, and DuckDB is not installed: install it, or "
+            "export the data again with the same settings and the same version of catchfm."
+        ) from None
+
+
+def _work(events: Events, data: DataConfig, settings: object) -> AbstractContextManager[Work]:
+    return unfinished(data.cache_folder, _whole_key(events, settings), data.scheduler)

@@ -5,6 +5,7 @@ followed until its label was known (Robins and Rotnitzky, 1992). That probabilit
 sex and band of age. Leaving and the end of the data both end follow-up, and death does not: it settles the label.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -39,20 +40,22 @@ class Censoring:
     @classmethod
     def fit(cls, rows: pa.Table) -> Self:
         """From rows with `COLUMNS`, among them those who are diagnosed inside the gap."""
-        settled = np.minimum(_days(rows, "days_to_outcome"), _days(rows, "days_to_death"))
-        end = _days(rows, "days_to_end")
-        steps = np.minimum(_steps(_times(rows), np.minimum(settled, end)), _LONGEST)
-        shape = (_SEXES, _BANDS, int(steps.max(initial=0)) + 1)
-        cells = np.ravel_multi_index((*_strata(rows), steps), shape)
-        exits = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
-        lost = np.bincount(cells[end < settled], minlength=np.prod(shape)).reshape(shape)
+        return cls.fit_batches([rows])
+
+    @classmethod
+    def fit_batches(cls, batches: Iterable[pa.Table]) -> Self:
+        counts = np.zeros((2, _SEXES, _BANDS, 1), np.int64)
+        for more in map(_count_exits, batches):
+            counts, more = sorted((counts, more), key=lambda each: -each.shape[-1])
+            counts[..., : more.shape[-1]] += more
+        exits, lost = counts
         # An outcome or a death on the last day of follow-up is seen, so such a row can no longer be lost on that day.
         at_risk = exits[..., ::-1].cumsum(-1)[..., ::-1] - exits + lost
 
         hazard = lost.sum((0, 1)) / np.maximum(at_risk.sum((0, 1)), 1)
         for group in (_pool_bands, np.asarray):
             hazard = (group(lost) + _BORROWED_ROWS * hazard) / (group(at_risk) + _BORROWED_ROWS)
-        followed = np.ones(shape, np.float32)
+        followed = np.ones(exits.shape, np.float32)
         followed[..., 1:] = np.cumprod(1 - hazard[..., :-1], -1)
         return cls(followed)
 
@@ -66,6 +69,18 @@ class Censoring:
         steps = np.minimum(_steps(times, known_on), self.followed.shape[-1] - 1)
         weight = 1 / np.maximum(self.followed[(*_strata(rows), steps)], 1 / MAX_WEIGHT)
         return Labels(outcome <= horizon, censored, np.where(censored, 0, weight).astype(np.float32))
+
+
+def _count_exits(rows: pa.Table) -> np.ndarray:
+    """For each sex, band and step: the rows that end there, and those of them that are lost."""
+    settled = np.minimum(_days(rows, "days_to_outcome"), _days(rows, "days_to_death"))
+    end = _days(rows, "days_to_end")
+    steps = np.minimum(_steps(_times(rows), np.minimum(settled, end)), _LONGEST)
+    shape = (_SEXES, _BANDS, int(steps.max(initial=0)) + 1)
+    cells = np.ravel_multi_index((*_strata(rows), steps), shape)
+    return np.stack(
+        [np.bincount(each, minlength=np.prod(shape)).reshape(shape) for each in (cells, cells[end < settled])]
+    )
 
 
 def days_in(times: np.ndarray, months: int) -> np.ndarray:

@@ -6,12 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm.cohort.censoring import Censoring
 from catchfm.cohort.config import SPLITS
 from catchfm.errors import TooFewCases
 
@@ -39,11 +37,6 @@ class Cohort:
     def in_gap(self, split: str = "held_out") -> pa.Table:
         """The rows that the population lacks because the diagnosis fell inside the gap."""
         return _read_split(self.path / "in_gap.parquet", split)
-
-    @cached_property
-    def censoring(self) -> Censoring:
-        """The model behind the population's weights, which gives labels and weights at any other horizon too."""
-        return Censoring(np.load(self.path / "censoring.npy"))
 
     def follow_up(self) -> pa.Table:
         """Every patient's subject_id, split, first_record, death, followed_to, breaks, diagnosed and first_target.

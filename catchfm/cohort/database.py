@@ -32,6 +32,7 @@ class CohortDatabase:
     events: Events
     config: CohortConfig
     span: Span
+    files: list[Path]  # of all the events, or of one partition
 
     @property
     def end(self) -> date | None:
@@ -57,7 +58,7 @@ class CohortDatabase:
 
     @cached_property
     def event_files(self) -> list[str]:
-        return [glob.escape(str(file)) for file in self.events.files]
+        return [glob.escape(str(file)) for file in self.files]
 
     def run(self, sql: str, **values: object) -> duckdb.DuckDBPyConnection:
         return self.connection.execute(sql, self._bind(sql, values))
@@ -86,14 +87,21 @@ class CohortDatabase:
     def value(self, sql: str, **values: object) -> Any:
         return self.run(sql, **values).fetchall()[0][0]
 
+    def read(self, view: str, *files: Path) -> None:
+        """Create a view of these Parquet files."""
+        names = [glob.escape(str(file)) for file in files]
+        self.connection.read_parquet(names, hive_partitioning=False).create_view(view)
+
     def write(self, sql: str, file: Path) -> None:
         self.run(f"COPY ({sql}) TO $file (FORMAT parquet)", file=str(file))
 
 
 @contextmanager
-def open_database(events: Events, data: DataConfig, config: CohortConfig, scratch: Path) -> Iterator[CohortDatabase]:
+def open_database(
+    events: Events, data: DataConfig, config: CohortConfig, scratch: Path, files: list[Path] | None = None
+) -> Iterator[CohortDatabase]:
     with connect(scratch, data.memory_gb) as connection:
         try:
-            yield CohortDatabase(connection, events, config, Span(events, data))
+            yield CohortDatabase(connection, events, config, Span(events, data), files or events.files)
         except duckdb.OutOfMemoryException:
             raise UserError(f"The cohort needs more than data.memory_gb={data.memory_gb}: raise it.") from None

@@ -31,8 +31,8 @@ _DESCRIBED = f"""
         SELECT subject_id, last_day, count(*) AS visits, max(day) AS last_visit
         FROM visits JOIN windows USING (subject_id) WHERE day > opens AND day <= last_day GROUP BY ALL
     )
-    SELECT candidates.*, person.* EXCLUDE (subject_id, source_id, id_hash), {_AGE} AS age, covered_from, covered_to,
-           coalesce(counted.visits, 0) AS visits, last_visit
+    SELECT candidates.*, person.* EXCLUDE (subject_id, source_id, id_hash, part), {_AGE} AS age,
+           covered_from, covered_to, coalesce(counted.visits, 0) AS visits, last_visit
     FROM candidates
     JOIN {{people}} AS person USING (subject_id)
     LEFT JOIN counted USING (subject_id, last_day)

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from catchfm.cohort.database import OPEN_COVER, CohortDatabase
-from catchfm.cohort.silence import mark_silent_leavers
 
 # Cover is often closed at the end of the month before a death.
 _LEAVES = "if(death - {0} BETWEEN 1 AND 31, death, {0})"
@@ -35,11 +34,8 @@ TIMES = """
 
 
 def find_ends(db: CohortDatabase) -> None:
-    """Give `persons` the last day of their data, `observed_to`, and the day on which some of them `left_silently`."""
-    shifted = bool(db.events.info.get("shifted_dates"))
-    db.create("persons", _ENDS, shifted=shifted)
-    if db.config.censoring == "inferred" and not shifted:
-        mark_silent_leavers(db)
+    """Give `persons` the last day of their data, `observed_to`, and an empty column for those who `left_silently`."""
+    db.create("persons", _ENDS, shifted=bool(db.events.info.get("shifted_dates")))
 
 
 def followed_to(db: CohortDatabase, covered_to: str = "coalesce(covered_to, t)") -> str:

@@ -1,9 +1,8 @@
 """Reduces the events, in one scan, to what the rules need: visits, periods of cover and a row for each person."""
 
 from datetime import date
-from typing import Any
 
-from catchfm.cohort.codes import Kind, classify_codes
+from catchfm.cohort.codes import Kind
 from catchfm.cohort.database import EVENTS, OPEN_COVER, CohortDatabase
 
 _DAYS = f"""
@@ -52,28 +51,30 @@ _OUTCOME = f"""
 """
 
 
-def summarise_people(
-    db: CohortDatabase, everyone: str, outcomes: list[dict[str, Any]], since: date | None, until: date | None
-) -> None:
+def summarise_people(db: CohortDatabase, everyone: str, tasks: int, since: date | None, until: date | None) -> None:
     """Create `visits`, `cover`, and `persons`: the table `everyone` with each person's key dates up to `until`.
 
-    For the outcome of each number, first_target_N is any mention of it, and diagnosed_N is the day of the first code,
-    if the case is confirmed.
+    For the outcome of each number in `kinds`, first_target_N is any mention of it, and diagnosed_N is the day of the
+    first code, if the case is confirmed.
     """
-    classify_codes(db, outcomes)
-    _reduce_to_days(db, len(outcomes))
+    _reduce_to_days(db, tasks)
     if db.is_before_test:
         db.run("DELETE FROM days WHERE day > $end")
-    is_read = f"day >= DATE '{db.span.first_day_read}'"
-    db.run(f"CREATE VIEW visits AS SELECT subject_id, day FROM days WHERE kind & {Kind.RECORD} > 0 AND {is_read}")
+    define_visits(db)
     db.create("cover", _COVER, has_cover=db.span.has_cover)
     db.create(
         "persons",
-        _PEOPLE.format(everyone=everyone, outcomes=", ".join(map(_OUTCOME.format, range(len(outcomes))))),
+        _PEOPLE.format(everyone=everyone, outcomes=", ".join(map(_OUTCOME.format, range(tasks)))),
         since=since or date.min,
         until=until or date.max,
         from_cover=db.config.history_from == "cover",
     )
+
+
+def define_visits(db: CohortDatabase) -> None:
+    """Create `visits`: those `days` that hold a record which models may read."""
+    is_visit = f"kind & {Kind.RECORD} > 0 AND day >= DATE '{db.span.first_day_read}'"
+    db.run(f"CREATE OR REPLACE VIEW visits AS SELECT subject_id, day FROM days WHERE {is_visit}")
 
 
 def of_task(table: str, number: int) -> str:

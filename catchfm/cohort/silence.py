@@ -30,22 +30,25 @@ _BATCH_PEOPLE = 100_000
 
 # A recorded death or end of cover shows that the person was still here.
 _MAY_HAVE_LEFT = f"coalesce(death > observed_to, true) AND coalesce(last_covered = {OPEN_COVER}, true)"
-_FITTED = f"""(
-    FROM persons WHERE first_record IS NOT NULL AND (split IS DISTINCT FROM 'held_out' OR $all_held_out)
-    ORDER BY id_hash % 4294967291, subject_id LIMIT {_FITTED_PEOPLE})"""
-_EVERYONE = f"(FROM persons WHERE first_record IS NOT NULL AND {_MAY_HAVE_LEFT})"
 _ATTENDANCE = f"""
-    WITH chosen AS {{people}}, quarters AS (
+    WITH quarters AS (
         SELECT subject_id, count(DISTINCT (day - first_record) // 91) - 1 AS active
-        FROM visits JOIN chosen USING (subject_id) WHERE day BETWEEN first_record AND last_record GROUP BY subject_id
+        FROM visits JOIN persons USING (subject_id) WHERE day BETWEEN first_record AND last_record GROUP BY subject_id
     )
-    SELECT subject_id, id_hash, active, (last_record - first_record) // 91 AS quarters,
+    SELECT subject_id, id_hash, split, active, (last_record - first_record) // 91 AS quarters,
            (last_record - first_record) / {_YEAR} AS years_seen,
            greatest(least(observed_to, death, last_covered) - last_record, 0) / {_YEAR} AS years_silent,
            {_MAY_HAVE_LEFT} AS may_have_left,
            (CASE sex WHEN 'F' THEN 0 WHEN 'M' THEN 1 ELSE 2 END) * {_BANDS}
            + if(birth IS NULL, {_BANDS - 1}, least(greatest(first_record - birth, 0) // 5479, {_BANDS - 2})) AS stratum
-    FROM chosen JOIN quarters USING (subject_id) ORDER BY subject_id
+    FROM persons JOIN quarters USING (subject_id)
+"""
+_FITTED = f"""
+    WITH chosen AS (
+        FROM attendance WHERE split IS DISTINCT FROM 'held_out' OR $all_held_out
+        ORDER BY id_hash % 4294967291, subject_id LIMIT {_FITTED_PEOPLE}
+    )
+    FROM chosen ORDER BY subject_id
 """
 
 
@@ -86,21 +89,30 @@ class _Attendance:
         return prior * neither, prior * self.may_have_left * hazard / either * (1 - neither), either
 
 
-def mark_silent_leavers(db: CohortDatabase) -> None:
-    """Set `left_silently` in `persons`. It is never before a person's last visit, so no case is lost."""
-    if not db.value(f"SELECT count(*) FROM {_EVERYONE}"):
-        return
-    all_held_out = db.value("SELECT bool_and(split = 'held_out') FROM persons")
-    fitted = db.table(_ATTENDANCE.format(people=_FITTED), all_held_out=all_held_out)
+def infers_leaving(db: CohortDatabase) -> bool:
+    return db.config.censoring == "inferred" and not db.events.info.get("shifted_dates")
+
+
+def measure_attendance(db: CohortDatabase) -> None:
+    """Create `attendance`, with a row for each of the `persons` who has a record."""
+    db.create("attendance", _ATTENDANCE)
+
+
+def mark_silent_leavers(db: CohortDatabase) -> bool:
+    """Set `left_silently` in `persons`, if any have left. It is never before their last visit, so no case is lost."""
+    if not db.value("SELECT bool_or(may_have_left) FROM attendance"):
+        return False
+    fitted = db.table(_FITTED, all_held_out=db.value("SELECT bool_and(split = 'held_out') FROM persons"))
     if not len(fitted) or not (model := _find_leaving(_Attendance.of(fitted))):
-        return
-    people = db.table(_ATTENDANCE.format(people=_EVERYONE))
+        return False
+    people = db.table("FROM attendance WHERE may_have_left")
     days = [_draw_days(people.slice(start, _BATCH_PEOPLE), model) for start in range(0, len(people), _BATCH_PEOPLE)]
     db.connection.register("drawn_days", pa.table({"subject_id": people["subject_id"], "days": pa.chunked_array(days)}))
     db.run(
         """UPDATE persons SET left_silently = last_record + days FROM drawn_days
            WHERE persons.subject_id = drawn_days.subject_id AND days IS NOT NULL"""
     )
+    return True
 
 
 def _find_leaving(people: _Attendance) -> _Model | None:

@@ -3,6 +3,7 @@
 from itertools import accumulate
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.cohort.database import CohortDatabase
@@ -25,11 +26,10 @@ _AS_SUPPLIED = """
 
 
 def list_patients(db: CohortDatabase) -> None:
-    """Create `patients`: subject_id, source_id and id_hash."""
-    db.connection.register("subject_ids", pq.ParquetFile(db.events.subject_ids_file).read())
-    db.create(
-        "patients", "SELECT subject_id, source_id, ('0x' || md5(source_id)[:16])::UBIGINT AS id_hash FROM subject_ids"
-    )
+    """Create `patients`: subject_id, source_id, id_hash and `part`, the number of their partition."""
+    ids = pq.ParquetFile(db.events.subject_ids_file).read()
+    db.connection.register("subject_ids", ids.append_column("part", pa.array(db.events.subject_partitions)))
+    db.create("patients", "SELECT *, ('0x' || md5(source_id)[:16])::UBIGINT AS id_hash FROM subject_ids")
 
 
 def assign_splits(db: CohortDatabase) -> None:

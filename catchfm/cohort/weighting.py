@@ -5,20 +5,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.base.storage import write_array
 from catchfm.cohort.censoring import COLUMNS, Censoring
 from catchfm.cohort.database import CohortDatabase
 
 _BATCH_ROWS = 1 << 19
 
 
-def fit_censoring(db: CohortDatabase, folder: Path) -> Censoring:
+def fit_censoring(db: CohortDatabase) -> Censoring:
     """Held-out patients count only where there are no others, and so nothing is trained or calibrated."""
     rows = f"SELECT {', '.join(COLUMNS)} FROM (FROM population UNION ALL FROM in_gap)"
-    fitted = db.table(f"{rows} WHERE split <> 'held_out'")
-    censoring = Censoring.fit(fitted if len(fitted) else db.table(rows))
-    write_array(folder / "censoring.npy", censoring.followed)
-    return censoring
+    fitted = f"{rows} WHERE split <> 'held_out'"
+    batches = db.connection.sql(fitted if db.value(f"SELECT EXISTS ({fitted})") else rows).to_arrow_reader(_BATCH_ROWS)
+    return Censoring.fit_batches(pa.Table.from_batches([batch]) for batch in batches)
 
 
 def write_weighted(db: CohortDatabase, table: str, censoring: Censoring, file: Path) -> None:

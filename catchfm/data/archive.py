@@ -8,19 +8,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
 from io import BytesIO
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
 
-from catchfm.base import storage
+from catchfm.base import storage, threads
 from catchfm.errors import UserError
 
 SHARD_BYTES = 1 << 30
 # Where a member lies: its shard, the offset of its first tar header, and that of its main array's values.
 _MEMBER = np.dtype([("shard", "i4"), ("start", "i8"), ("values", "i8")])
 _MEMBERS = "members.npy"
+_IMPORTING = Lock()
 
 
 class ArchiveWriter:
@@ -64,6 +66,22 @@ class ArchiveWriter:
         self._size = 0
         file = self._open_shard.enter_context(_shard_path(self._folder, self._shard).open("wb", buffering=1 << 20))
         self._writer = self._open_shard.enter_context(_webdataset().TarWriter(file, encoder=False, mtime=0))
+
+
+def join_archives(sources: list[Path], folder: Path) -> list[int]:
+    """Move the shards of those folders to this one. Returns the new number of each one's first member."""
+    joined = []
+    shards = 0
+    for source in sources:
+        members = np.load(source / _MEMBERS)
+        count = int(members["shard"].max(initial=-1)) + 1
+        for shard in range(count):
+            _shard_path(source, shard).rename(_shard_path(folder, shards + shard))
+        members["shard"] += shards
+        joined.append(members)
+        shards += count
+    storage.write_array(folder / _MEMBERS, np.concatenate(joined))
+    return list(accumulate(map(len, joined[:-1]), initial=0))
 
 
 @dataclass(frozen=True)
@@ -121,10 +139,15 @@ def _shard_path(folder: Path, shard: int) -> Path:
     return folder / f"shard-{shard:06d}.tar"
 
 
-@cache
 def _webdataset() -> Any:
+    with _IMPORTING:
+        return _import_webdataset()
+
+
+@cache
+def _import_webdataset() -> Any:
     """The library. It imports torch if it can, which takes longer than most preparations and is not needed here."""
-    if "torch" in sys.modules:
+    if "torch" in sys.modules or threads.limit():  # a worker's other threads may be importing torch
         import webdataset
 
         return webdataset

@@ -35,7 +35,7 @@ def patients_values(
         storage.write_array(folder / "values.npy", _draw(shards, patients, day_number(until)))
 
     key = shards.path.name, storage.array_digest(patients), until, storage.code_digest(Path(__file__))
-    drawn = np.load(storage.cached(shards.path.parent, "values", key, draw) / "values.npy")
+    drawn = np.load(storage.cached(shards.cache, "values", key, draw) / "values.npy")
     kinds = kinds_as_read(shards.kinds, lookup)
     parts = defaultdict(list)
     starts = run_starts(drawn["kind"])

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from catchfm.base import storage
 from catchfm.data.histories import Histories
-from catchfm.data.ragged import batches_of, ragged_range
+from catchfm.data.input_counts import InputCounts
+from catchfm.data.ragged import batches_of, ragged_range, run_starts
 from catchfm.data.shards import CODE, DAY, KIND, NO_DAY, VALUE, Shards, day_number
-from catchfm.data.values import UNREAD, ValueReader
-from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN, Vocabulary
-from catchfm.errors import UserError
+from catchfm.data.values import ValueReader
+from catchfm.data.vocabulary import LEFT_OUT, Vocabulary
 
 __all__ = ["Histories", "Samples"]
 
@@ -184,45 +184,17 @@ class Samples:
                 negatives = rng.choice(negatives, wanted, replace=False)
         return np.sort(np.r_[cases, negatives])
 
-    def count_codes(self) -> dict[str, int]:
-        """The events that a model is given, and how many of them have a code that it does not know."""
-        return self._count_codes()[0]
-
-    def count_values(self) -> dict[str, int]:
-        """The values of the codes whose values a model reads, and how many have a unit or result that it never met."""
-        counts = {"values": 0, "unread": 0}
-        if self.value_reader and self.value_reader.known.results:
-            for _, batch in self.stream():
-                counts["values"] += int(np.count_nonzero(batch.results))
-                counts["unread"] += int(np.count_nonzero(batch.results == UNREAD))
-        return counts
+    def count_input(self) -> InputCounts:
+        return InputCounts.total(InputCounts.of(histories) for _, histories in self.stream())
 
     def require_known_codes(self) -> dict[str, int]:
-        """The same counts, unless the average history is mostly unknown. One huge record cannot decide that."""
-        counts, share = self._count_codes()
-        if np.isnan(share) or share > 0.5:
-            found = "Every event is of a modality"
-            if counts["events"]:
-                found = f"{counts['unknown']:,} of the {counts['events']:,} events have codes"
-            raise UserError(
-                f"{found} that the model never saw. Use a model trained on these coding systems, "
-                "or map them with `catchfm map_codes`."
-            )
-        return counts
+        return self.count_input().require_known_codes()
 
-    def _count_codes(self) -> tuple[dict[str, int], float]:
-        """The counts, and the mean share of a history that is unknown, which is NaN if all are empty."""
-        events = unknown = histories = 0
-        summed_shares = 0.0
-        for _, whole in self.stream():
-            batch = whole.without_attributes
-            sample_of_unknown = batch.sample[batch.codes == UNKNOWN]
-            events += len(batch.codes)
-            unknown += len(sample_of_unknown)
-            histories += int(np.count_nonzero(batch.lengths))
-            summed_shares += float((1 / batch.lengths[sample_of_unknown]).sum())
-        mean_share = round(summed_shares / histories, 9) if histories else np.nan
-        return {"events": events, "unknown": unknown}, mean_share
+    def partitions(self) -> list[np.ndarray]:
+        """The rows of each partition of the shards that has any."""
+        numbers = self.shards.partition_of(self.patients)
+        order = np.argsort(numbers, kind="stable")
+        return np.split(order, run_starts(numbers[order])[1:])
 
 
 def _reading(shards: Shards, vocabulary: Vocabulary, history_months: int | None) -> dict[str, Any]:

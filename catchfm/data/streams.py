@@ -151,4 +151,4 @@ def _record_lengths(records: Samples, view: RecordView) -> np.ndarray:
         storage.write_array(folder / "lengths.npy", lengths)
 
     key = records.key, repr(view), storage.code_digest(Path(__file__).parent)
-    return np.load(storage.cached(records.shards.path.parent, "lengths", key, measure) / "lengths.npy")
+    return np.load(storage.cached(records.shards.cache, "lengths", key, measure) / "lengths.npy")

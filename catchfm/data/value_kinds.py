@@ -1,5 +1,7 @@
 """Numbers the kinds of value in the events: each code with each of its units, and with each categorical result."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,16 +10,20 @@ COLUMNS = ("numeric_value", "unit", "text_value")
 NO_VALUE = 0
 _SCHEMA = pa.schema({"code": pa.int32(), "is_numeric": pa.bool_(), "label": pa.string()})
 
+Kind = tuple[int, bool, str]
+
 
 class ValueKinds:
     """A kind is a code number and a label: a number's unit, which may be empty, or the text of a result."""
 
-    def __init__(self) -> None:
-        self._numbers: dict[tuple[int, bool, str], int] = {(0, False, ""): NO_VALUE}
+    def __init__(self, known: Iterable[Kind] = ()) -> None:
+        self.numbers: dict[Kind, int] = {(0, False, ""): NO_VALUE}
+        for kind in known:
+            self.numbers.setdefault(kind, len(self.numbers))
 
     @property
     def table(self) -> pa.Table:
-        return pa.table(list(zip(*self._numbers, strict=True)), schema=_SCHEMA)
+        return pa.table(list(zip(*self.numbers, strict=True)), schema=_SCHEMA)
 
     def read(self, batch: pa.RecordBatch, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's kind and number. `codes` is negative for a row that is not stored. A number hides any text."""
@@ -40,9 +46,9 @@ class ValueKinds:
     def _number(self, codes: np.ndarray, places: np.ndarray, labels: list[str], is_numeric: bool) -> np.ndarray:
         pairs = pc.dictionary_encode(pa.array((codes.astype(np.int64) << 32) | places))
         kinds = [(pair >> 32, is_numeric, labels[pair & 0xFFFFFFFF]) for pair in pairs.dictionary.to_pylist()]
-        for kind in sorted(set(kinds) - self._numbers.keys()):  # whatever the order of the rows
-            self._numbers[kind] = len(self._numbers)
-        return np.array([self._numbers[kind] for kind in kinds], np.int32)[pairs.indices.to_numpy()]
+        for kind in sorted(set(kinds) - self.numbers.keys()):  # whatever the order of the rows
+            self.numbers[kind] = len(self.numbers)
+        return np.array([self.numbers[kind] for kind in kinds], np.int32)[pairs.indices.to_numpy()]
 
 
 def _labels(batch: pa.RecordBatch, name: str) -> tuple[np.ndarray, list[str]]:

@@ -220,4 +220,4 @@ def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None)
         storage.write_array(folder / "counts.npy", counts)
 
     key = shards.path.name, storage.array_digest(patients), until, storage.code_digest(Path(__file__))
-    return np.load(storage.cached(shards.path.parent, "counts", key, count) / "counts.npy")
+    return np.load(storage.cached(shards.cache, "counts", key, count) / "counts.npy")

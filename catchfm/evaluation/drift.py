@@ -8,6 +8,7 @@ import numpy as np
 
 from catchfm.data.fitted_on import FittedOn
 from catchfm.data.histories import Histories
+from catchfm.data.input_counts import Additive
 from catchfm.data.samples import Samples
 from catchfm.data.vocabulary import UNKNOWN
 from catchfm.sources.checks.activity import system_feed
@@ -37,41 +38,11 @@ class Profile:
     unread: dict[str, int] | None = None
     extreme: dict[str, int] | None = None
 
-    @classmethod
-    def of(cls, samples: Samples, codes: list[str]) -> Self:
+    @staticmethod
+    def of(samples: Samples, codes: list[str]) -> "Profile":
         """`codes` is the model's vocabulary."""
-        systems, system_of_id = np.unique([_input_name(code) for code in codes], return_inverse=True)
-        with_code = np.zeros(_COMMONEST + 1, np.int64)
-        with_system = np.zeros(len(systems), np.int64)
-        latest = np.zeros((3, len(codes)), np.int64)
-        ages = []
-        events = unknown = with_sex = 0
-        for _, histories in samples.stream():
-            common = histories.codes <= _COMMONEST
-            with_code += _holders(histories.sample[common], histories.codes[common], len(with_code))
-            is_known = histories.codes != UNKNOWN
-            with_system += _holders(histories.sample[is_known], system_of_id[histories.codes[is_known]], len(systems))
-            latest += _latest_values(histories, len(codes))
-            events += len(is_known)
-            unknown += int((~is_known).sum())
-            with_sex += int(np.count_nonzero(histories.sex))
-            ages.append(histories.age)
-        age = np.concatenate(ages)
-        known = age[~np.isnan(age)]
-        by_age = np.bincount(np.searchsorted(_AGE_EDGES, known, "right"), minlength=len(_AGE_EDGES) + 1).tolist()
-        return cls(
-            people=len(age),
-            by_age=[*by_age, len(age) - len(known)],
-            mean_age=round(float(known.mean())) if len(known) else None,
-            with_code=with_code[1:].tolist(),
-            events=events,
-            unknown=unknown,
-            with_sex=with_sex,
-            with_system=_named(systems.tolist(), with_system),
-            tested=_named(codes, latest[0]),
-            unread=_named(codes, latest[1]),
-            extreme=_named(codes, latest[2]),
-        )
+        counter = ProfileCounter(codes)
+        return counter.profile(ProfileCounts.total(counter.count(histories) for _, histories in samples.stream()))
 
     def completed(self, codes: list[str], fitted_on: Path) -> Self:
         """A profile of format 1 with what its commonest codes tell of systems, and its run's patients of sex."""
@@ -128,6 +99,59 @@ class Profile:
         pooled = np.add(own, others) / (self.people + other.people)
         error = np.sqrt(pooled * (1 - pooled) * (1 / self.people + 1 / other.people))
         return np.divide(own, self.people), np.divide(others, other.people), error
+
+
+@dataclass(frozen=True)
+class ProfileCounts(Additive):
+    by_age: np.ndarray
+    summed_age: float
+    with_code: np.ndarray
+    with_system: np.ndarray
+    latest: np.ndarray
+    events: int
+    unknown: int
+    with_sex: int
+
+
+class ProfileCounter:
+    """Makes a profile from batches. `codes` is the model's vocabulary."""
+
+    def __init__(self, codes: list[str]) -> None:
+        self._codes = codes
+        self._systems, self._system_of_id = np.unique([_input_name(code) for code in codes], return_inverse=True)
+
+    def count(self, histories: Histories) -> ProfileCounts:
+        common = histories.codes <= _COMMONEST
+        is_known = histories.codes != UNKNOWN
+        systems = self._system_of_id[histories.codes[is_known]]
+        unknown_age = len(_AGE_EDGES) + 1
+        bands = np.where(np.isnan(histories.age), unknown_age, np.searchsorted(_AGE_EDGES, histories.age, "right"))
+        return ProfileCounts(
+            by_age=np.bincount(bands, minlength=unknown_age + 1),
+            summed_age=float(np.nansum(histories.age)),
+            with_code=_holders(histories.sample[common], histories.codes[common], _COMMONEST + 1),
+            with_system=_holders(histories.sample[is_known], systems, len(self._systems)),
+            latest=_latest_values(histories, len(self._codes)),
+            events=len(is_known),
+            unknown=int((~is_known).sum()),
+            with_sex=int(np.count_nonzero(histories.sex)),
+        )
+
+    def profile(self, counts: ProfileCounts) -> Profile:
+        with_age = int(counts.by_age[:-1].sum())
+        return Profile(
+            people=int(counts.by_age.sum()),
+            by_age=counts.by_age.tolist(),
+            mean_age=round(counts.summed_age / with_age) if with_age else None,
+            with_code=counts.with_code[1:].tolist(),
+            events=counts.events,
+            unknown=counts.unknown,
+            with_sex=counts.with_sex,
+            with_system=_named(self._systems.tolist(), counts.with_system),
+            tested=_named(self._codes, counts.latest[0]),
+            unread=_named(self._codes, counts.latest[1]),
+            extreme=_named(self._codes, counts.latest[2]),
+        )
 
 
 def _holders(sample: np.ndarray, item: np.ndarray, items: int) -> np.ndarray:

@@ -11,6 +11,8 @@ from catchfm.config import Config, Overrides, overridden, parse_overrides
 from catchfm.errors import UserError
 from catchfm.runs.folder import RunFolder
 from catchfm.runs.model_source import read_source
+from catchfm.sources.config import PREPARED, DataConfig
+from catchfm.sources.prepared import is_export, open_export
 
 AsOf = date | Literal["last"]
 
@@ -32,6 +34,7 @@ def config_of_run(
     require_only(given, command, *allowed)
     folder = RunFolder(run)
     own = folder.settings() if folder.config_file.exists() else {}
+    own.get("data", {}).pop("scheduler", None)  # only the user names a host
     if same_records:
         return folder.under_its_rules(typed(Config, merge(own, given)))
     data = own.get("data") or read_source(folder.final_model)
@@ -64,8 +67,14 @@ def require_only(given: dict[str, Any], command: str, *allowed: str) -> None:
 
 def _inherited_data(own: dict[str, Any], named: dict[str, Any], folder: RunFolder) -> dict[str, Any]:
     """The run's `data` keys that still hold: all for its own files, the format for another path, else the cache."""
+    cache = {key: own[key] for key in own.keys() & {"cache"}}
+    if "data.path" in named and named.get("data.source", own.get("source")) == PREPARED:
+        if "data.source" in named or urls.scheme(named["data.path"]) or is_export(named["data.path"]):
+            place = cache | {key: named[f"data.{key}"] for key in ("path", "cache") if f"data.{key}" in named}
+            return cache | {"source": PREPARED} | open_export(DataConfig(PREPARED, **place)).settings["data"]
+        return cache | read_source(folder.final_model)
     if "data.source" in named:
-        return {key: own[key] for key in own.keys() & {"cache"}}
+        return cache
     if not own or ("path" not in own and "data.path" not in named):
         raise UserError("Name the records, with data.path, and data.source if their format is not that of training.")
     if own["source"] not in recipes.shipped("source") and not Path(own["source"]).exists():

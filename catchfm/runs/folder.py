@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -139,11 +139,14 @@ class RunFolder:
         if not self._marker.exists() and (taken := [name for name in _OUTPUTS if (self.path / name).exists()]):
             raise UserError(f"{self.path} already holds a {taken[0]} that no run here wrote. Choose another out.")
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock", mode=0o600).acquire(timeout=0)
-        except Timeout:
-            raise UserError(f"Another run is using {self.path}. Wait for it, or choose another out.") from None
-        with lock, storage.used_by(self.path, afresh=not self.has_results):
+        with ExitStack() as held:
+            try:
+                # The first knows at once of a run on this machine, and the second also of one on another node.
+                held.enter_context(FileLock(self.path / ".lock", timeout=0, mode=0o600))
+                held.enter_context(storage.taking_turns(self.path / "run", timeout=storage.LEASE_SECONDS + 5))
+            except Timeout:
+                raise UserError(f"Another run is using {self.path}. Wait for it, or choose another out.") from None
+            held.enter_context(storage.used_by(self.path, afresh=not self.has_results))
             if not self._marker.exists():
                 storage.write_json(self._marker, {})
             yield

@@ -1,5 +1,6 @@
 """The migration of run folders of format 1, whose config.yaml lacks the keys that now choose their rows."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -32,11 +33,12 @@ def format_1_rules(config: Config, recorded: dict[str, Any]) -> Config:
     was_distinct = recipe.get("distinct", "nhird" in (config.data.source, recipe.get("extends")))
     data = replace(config.data, distinct=was_distinct, start="0001-01-01", accept=["all"], inferred_cover=False)
     data.values = False
+    data.partition_events = sys.maxsize  # the checksum of its records was taken in one pass
     events = load_events(data)
     if not (data.end or events.info["shifted_dates"]):
         data.end = _end_of_last_busy_month(events)
-    cohort = replace(config.cohort, seen_within_months=config.cohort.history_months, history_from="record")
-    cohort = replace(cohort, censoring="none", sex="any")
+    months = config.cohort.history_months
+    cohort = replace(config.cohort, seen_within_months=months, history_from="record", censoring="none", sex="any")
     return replace(config, data=data, cohort=cohort)
 
 

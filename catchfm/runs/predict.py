@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.cohort.build import eligible, population_config
+from catchfm.cohort.build import population_config
 from catchfm.config import recorded
 from catchfm.data.samples import Samples
 from catchfm.evaluation import scores
@@ -28,7 +28,6 @@ from catchfm.training.plugin import Plugin
 from catchfm.training.prediction import predict
 from catchfm.training.saved import SavedModel
 
-_MOST_FLAGGED = 0.9999  # a threshold leaves somebody below it
 _IN_GAP = {"tuning": "in_gap_tuning", "held_out": "in_gap"}
 
 
@@ -47,7 +46,7 @@ class Predictions:
         rules = self.data.config.cohort
         specificity = self.data.config.evaluation.specificity
         calibration = Calibration.fit(self.parts["tuning"], trained_on_cases_and_controls, specificity)
-        if share := self._flagged_share():
+        if share := self.data.flagged_share:
             calibration = calibration.flagging(share, self._eligible("tuning"), self.parts["tuning"])
         if (at_risk := self._at_risk("tuning")) is not None:
             calibration = calibration.with_horizons(at_risk, self.data.config.evaluation.horizons_months)
@@ -75,7 +74,7 @@ class Predictions:
         assert data.cohort
         first_codes = not rules.labels and rules.confirm == "none"
         window = (rules.gap_months, rules.horizon_months)
-        samples = self._samples(held_out)
+        given = self._samples(held_out).count_input()
         assert self.predictors
         predictors = self.predictors.figures(self.model.vocabulary, calibration, config.evaluation.min_count)
         evidence = Evidence(
@@ -90,23 +89,13 @@ class Predictions:
             model=config.model["name"],
             config=recorded(config),
             curves={name: card["training"]["curves"] for name, card in cards.items()},
-            extra=extra | {"codes": samples.count_codes(), "values": samples.count_values(), "predictors": predictors},
+            extra=extra | {"codes": given.of_codes, "values": given.of_values, "predictors": predictors},
             people=person_columns(data.events, config.evaluation.subgroups),
             at_risk=self._at_risk("held_out"),
             comparators=data.comparators[rules.name],
             outcome=None if rules.labels else population_config(rules).outcome,
         )
         return write_results(folder, evidence, config.evaluation, config.seed)
-
-    def _flagged_share(self) -> float | None:
-        """Places are a share of those whom `score` would list today."""
-        config = self.data.config
-        if not (places := config.evaluation.places):
-            return config.evaluation.flagged_share
-        span = Span(self.data.events, config.data)
-        day = self.data.end if config.cohort.test_from else None
-        people, _ = eligible(span.events, config.data, population_config(config.cohort), day or span.scoring_day)
-        return min(places / max(len(people), 1), _MOST_FLAGGED)
 
     def _eligible(self, split: str) -> pa.Table:
         return scores.joined(self.parts[split], self.parts[_IN_GAP[split]])

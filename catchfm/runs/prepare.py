@@ -12,13 +12,14 @@ import pyarrow.compute as pc
 
 from catchfm.base import storage
 from catchfm.base.ranks import FIRST_RANK
-from catchfm.cohort.build import load_cohorts, load_splits
+from catchfm.cohort.build import eligible, load_cohorts, load_splits, task_configs
 from catchfm.cohort.cohort import Cohort
-from catchfm.cohort.config import SPLITS
+from catchfm.cohort.config import SPLITS, CohortConfig
 from catchfm.config import Config, portable
 from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.samples import Samples
-from catchfm.data.shards import Embargo, Shards, load_shards
+from catchfm.data.shard_writing import Embargo, load_shards
+from catchfm.data.shards import Shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import TooFewCases, UserError
 from catchfm.report.data_page import write_data_page
@@ -30,6 +31,8 @@ from catchfm.sources.events import Events
 
 if TYPE_CHECKING:
     from catchfm.evaluation.comparators.loading import Scores
+
+_MOST_FLAGGED = 0.9999  # a threshold leaves somebody below it
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,19 @@ class Prepared:
         day = self.config.cohort.test_from or self.config.data.end
         return date.fromisoformat(day) if day else None
 
+    @cached_property
+    def flagged_share(self) -> float | None:
+        """For a run of one task. Places are a share of those whom `score` would list today."""
+        if not (places := self.config.evaluation.places):
+            return self.config.evaluation.flagged_share
+        return min(places / max(self.count_listed(self.config.cohort), 1), _MOST_FLAGGED)
+
+    def count_listed(self, rules: CohortConfig) -> int:
+        day = self.end if rules.test_from else None
+        return len(
+            eligible(self.events, self.config.data, rules, day or Span(self.events, self.config.data).scoring_day)[0]
+        )
+
     def patients(self, *splits: str) -> pa.Table:
         return self.splits.filter(pc.field("split").isin(splits))
 
@@ -143,9 +159,19 @@ def prepare_run(config: Config, folder: RunFolder, vocabulary: Vocabulary | None
     if data.skipped and not data.tasks:
         others = "" if data.cohort else f"None of the {len(data.skipped)} tasks can be trained. "
         raise UserError(others + next(iter(data.skipped.values())))
+    if data.events.is_exported:
+        load_later_entries(data)  # so that a lack of one shows now
     folder.begin(config, data.digest, data.cohort, data.comparators_digest)
     folder.write_id_map(data.events)
     return data
+
+
+def load_later_entries(data: Prepared) -> None:
+    """Those of the cache that a run opens only after its training, so that an export has them."""
+    _ = data.comparators
+    for name, rules in task_configs(data.config.cohort).items():
+        if data.config.evaluation.places and name in data.tasks:
+            data.count_listed(rules)
 
 
 def _require_blind_start(config: Config) -> None:
@@ -168,7 +194,7 @@ def _require_blind_start(config: Config) -> None:
 def mapped_shards(
     events: Events, config: Config, vocabulary: Vocabulary | None, embargo: Embargo | None = None
 ) -> Shards:
-    shards = load_shards(events, config.cache, Span(events, config.data).first_day_read, embargo)
+    shards = load_shards(events, config.cache, Span(events, config.data).first_day_read, embargo, config.data.scheduler)
     return with_mapping(shards, vocabulary, config.vocabulary.code_map)
 
 

@@ -1,6 +1,6 @@
 """Everyone who is eligible on a day, by risk, and who of them is flagged."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -12,21 +12,20 @@ import pyarrow.compute as pc
 from catchfm.base import storage
 from catchfm.cohort.build import count_reasons
 from catchfm.config import Config, Overrides
+from catchfm.data.input_counts import InputCounts
 from catchfm.data.samples import Samples
-from catchfm.data.vocabulary import LEFT_OUT, UNKNOWN
 from catchfm.errors import UserError
-from catchfm.evaluation.drift import Profile
 from catchfm.evaluation.reliance import history_start, lacks_of_people, require_none
 from catchfm.report.wording import percent, tie_sentence
 from catchfm.runs.config import AsOf, scoring_config
 from catchfm.runs.folder import RunFolder
 from catchfm.runs.screener import Screener, with_log_odds
+from catchfm.scoring.jobs import log_odds, survey
 from catchfm.scoring.monthly import EXCLUDED, NamedPeople, with_status
 from catchfm.scoring.ranking import COLUMNS, Ranking, TaskRankings
 from catchfm.sources.checks.span import Span
 from catchfm.sources.convert import load_events
 from catchfm.training.plugin import Plugin
-from catchfm.training.prediction import predict
 from catchfm.training.trainer import on_best_device
 
 
@@ -93,14 +92,14 @@ def _rank(screener: Screener, task: str, config: Config, span: Span, request: Re
     trained_on = screener.extract
     span.require_unbroken(history_start(day, history_months), day, trained_on.breaks if trained_on else [])
     rows, samples, ineligible = screener.eligible(config, as_of, span.events)
-    codes = samples.require_known_codes()
     vocabulary = screener.model.vocabulary.codes
-    profile = Profile.of(samples, vocabulary)
+    given, ignored, profile = survey(samples, vocabulary, config)
+    codes = given.require_known_codes()
     lacks = list(lacks_of_people(screener.profile, profile))
     if trained_on:
         lacks += trained_on.lacks(span, day, history_months)
     require_none(lacks, span)
-    notes = _notes(samples, codes["events"])
+    notes = _notes(given, ignored)
 
     if request.exclude:
         is_excluded = pc.is_in(rows["source_id"], request.exclude.of_task(task)).to_numpy()
@@ -125,9 +124,8 @@ def _ranked(
     screener: Screener, config: Config, rows: pa.Table, samples: Samples, flagging: Flagging
 ) -> tuple[pa.Table, str]:
     """The list, and in words who is flagged."""
-    model = screener.model.load()
     calibration = screener.calibration
-    rows = with_log_odds(rows, predict(model, samples, config.trainer))
+    rows = with_log_odds(rows, log_odds(screener.model, samples, config))
     risk = calibration.risk(rows)
     keys = pa.table({"risk": risk, "id": rows["source_id"]})
     order = pc.sort_indices(keys, [("risk", "descending"), ("id", "ascending")]).to_numpy()
@@ -138,7 +136,8 @@ def _ranked(
     for months, risks in calibration.horizon_risks(rows).items():
         table = table.append_column(f"risk_{months}m", pa.array(risks[order], pa.float32()))
     if flagging.reasons:
-        table = _with_reasons(table, on_best_device(model, config.trainer), samples[order[:flagged]], flagging.reasons)
+        model = on_best_device(screener.model.load(), config.trainer)
+        table = _with_reasons(table, model, samples[order[:flagged]], flagging.reasons)
     return table, rule
 
 
@@ -170,17 +169,11 @@ def _with_reasons(table: pa.Table, model: Plugin, flagged: Samples, count: int) 
     return pa.table(table.columns + found.columns, table.column_names + found.column_names)
 
 
-def _notes(samples: Samples, read: int) -> list[str]:
+def _notes(given: InputCounts, ignored: int) -> list[str]:
     """Counts of what is in these histories and does not reach the model."""
     notes = []
-    if (left_out := samples.lookup == LEFT_OUT).any():
-        everything = replace(samples, lookup=np.where(left_out, UNKNOWN, samples.lookup))
-        if ignored := everything.count_codes()["events"] - read:
-            notes.append(
-                f"{ignored:,} more are ignored: the model knows no code of their modality, or a map omits them."
-            )
-    if (values := samples.count_values())["unread"]:
-        notes.append(
-            f"{values['unread']:,} of {values['values']:,} values have a unit or a result that the model never met."
-        )
+    if ignored:
+        notes.append(f"{ignored:,} more are ignored: the model knows no code of their modality, or a map omits them.")
+    if given.unread:
+        notes.append(f"{given.unread:,} of {given.values:,} values have a unit or a result that the model never met.")
     return notes

@@ -65,7 +65,7 @@ class Ranking(PatientList):
         if "new" in counts:
             lines.append("{new:,} are new and {still:,} still listed. {dropped:,} were dropped.".format_map(counts))
         lines.append(f"The list is as of {day}. {sum(self.ineligible.values()):,} were ineligible.")
-        lines += [f"  {count:>9,}  {reason}" for reason, count in self.ineligible.items() if count]
+        lines += [f"  {count:>9,}  {reason}" for reason, count in self.ineligible.items()]
         lines.append(
             f"{self.codes['unknown']:,} of their {self.codes['events']:,} events have codes unknown to the model."
         )

@@ -20,8 +20,12 @@ _REQUESTS_AT_ONCE = 8
 _BLOCK_BYTES = 1 << 23
 
 
-class Bucket:
-    """The object at a URL, or the objects below it, as they were when this was made."""
+def _always(name: str) -> bool:
+    return True
+
+
+class _Place:
+    """A URL in an object store. `key` is what the user gave it as."""
 
     def __init__(self, url: str, key: str) -> None:
         from pyarrow import fs
@@ -35,6 +39,46 @@ class Bucket:
         self.root = PurePosixPath(root)
         if root.startswith("/") or ".." in self.root.parts:
             raise UserError(f"{key} must be written as s3://bucket/prefix, with no '..' in it.")
+
+    @contextmanager
+    def _explained(self, done: str = "read") -> Iterator[None]:
+        try:
+            yield
+        except (OSError, pa.ArrowException) as error:
+            if is_full_disk(error):
+                raise UserError(FULL_DISK) from None
+            raise UserError(
+                f"{self._url} cannot be {done}{urls.reason(error, self._url)}: "
+                f"check {self._key}, the credentials and the connection."
+            ) from None
+
+
+class Upload(_Place):
+    """A prefix that holds nothing yet."""
+
+    def __init__(self, url: str, key: str) -> None:
+        from pyarrow import fs
+
+        super().__init__(url, key)
+        with self._explained():
+            below = self._store.get_file_info(fs.FileSelector(str(self.root), allow_not_found=True))
+        if below:
+            raise UserError(f"{key} {url} is not empty: delete what is there, or choose another prefix.")
+
+    def put(self, file: Path, name: str) -> None:
+        with (
+            self._explained("written"),
+            file.open("rb") as content,
+            self._store.open_output_stream(str(self.root / name), compression=None) as stream,
+        ):
+            shutil.copyfileobj(content, stream, _BLOCK_BYTES)
+
+
+class Bucket(_Place):
+    """The object at a URL, or the objects below it, as they were when this was made."""
+
+    def __init__(self, url: str, key: str) -> None:
+        super().__init__(url, key)
         self._versions = self._list()
         if not self._versions:
             raise UserError(f"{key} {url} holds no file.")
@@ -44,7 +88,7 @@ class Bucket:
         """An ETag changes whenever an object's content does."""
         return storage.digest({self._name(path): version for path, version in self._versions.items()})
 
-    def download(self, folder: Path, is_read: Callable[[str], bool]) -> None:
+    def download(self, folder: Path, is_read: Callable[[str], bool] = _always) -> None:
         """As folder/bucket/key. An object that will not be read only has its name there."""
 
         def fetch(path: str) -> None:
@@ -85,22 +129,6 @@ class Bucket:
             paths = [path for path in files if not any(map(storage.is_leftover, self._name(path).split("/")))]
             return dict(zip(paths, pool.map(version, paths), strict=True))
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, pa.ArrowException) as error:
-            if is_full_disk(error):
-                raise UserError(FULL_DISK) from None
-            raise UserError(
-                f"{self._url} cannot be read{urls.reason(error, self._url)}: "
-                f"check {self._key}, the credentials and the connection."
-            ) from None
-
-
-def _always(name: str) -> bool:
-    return True
-
 
 def find_buckets(data: DataConfig) -> dict[str, Bucket]:
     """For those of `path` and `people` that are in an object store."""
@@ -113,7 +141,7 @@ def on_disk(
     data: DataConfig, buckets: dict[str, Bucket], is_read: Callable[[str], bool] = _always
 ) -> Iterator[DataConfig]:
     """The same settings, with a copy in place of each bucket. `is_read` is asked of each name below data.path."""
-    with storage.temporary(Path(data.cache).expanduser()) as folder:
+    with storage.temporary(data.cache_folder) as folder:
         for key, bucket in buckets.items():
             bucket.download(folder, is_read if key == "path" else _always)
         copies: dict[str, Any] = {key: str(folder / bucket.root) for key, bucket in buckets.items()}

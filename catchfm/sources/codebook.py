@@ -3,8 +3,9 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from copy import copy
 from enum import IntFlag, auto
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -103,6 +104,29 @@ class Codebook:
                 # The end of a condition is no second diagnosis of it.
                 if row.get("parent_codes") and not self.codes[each].endswith(CONCEPT_END):
                     self._parents[each].update(self._spelt_parents(row["parent_codes"]))
+
+    def for_job(self) -> Self:
+        """A copy that can grow on its own. It lacks the descriptions and parents, which no job needs."""
+        other = copy(self)
+        vars(other).update({name: copy(value) for name, value in vars(self).items()})
+        other._descriptions.clear()
+        other._parents.clear()
+        return other
+
+    def absorb(self, other: Self) -> np.ndarray:
+        """Take in what a job's copy has met. Returns the number here of each of its numbers."""
+        for code, traits in zip(other.codes, other.traits, strict=True):
+            if code not in self._numbers:
+                self._add(code, traits)
+        numbers = [self._numbers[code] for code in other.codes]
+        for groups, theirs in ((self.several, other.several), (self.undecided, other.undecided)):
+            groups |= {numbers[group]: [numbers[member] for member in members] for group, members in theirs.items()}
+        self.written |= {written: numbers[number] for written, number in other.written.items()}
+        self._plain |= {numbers[number]: numbers[plain] for number, plain in other._plain.items()}
+        self.guessed_from |= other.guessed_from
+        for number, suggestion in other.table_modalities.items():
+            self._suggest(numbers[number], suggestion)
+        return np.array(numbers, np.int32)
 
     def table(self, timed: set[int], untimed: set[int]) -> pa.Table:
         """codes.parquet, given the numbers that occur with a time and without one."""

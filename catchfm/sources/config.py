@@ -1,6 +1,7 @@
 """The `data` section of a config."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from catchfm.base import urls
@@ -8,6 +9,7 @@ from catchfm.base.schema import Role, setting, typed_date
 from catchfm.errors import require_at_least, require_one_of
 from catchfm.sources.simulator.config import SimulatorConfig
 
+PREPARED = "prepared"  # the source that is a folder of exported data
 DECIMAL_MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
@@ -18,6 +20,8 @@ class DataConfig:
     cache: str = setting("runs/cache", Role.PATH | Role.HOW_ONLY)
     end: str | None = setting(None, Role.AFTER_CONVERSION)  # the last complete day; by default found in the data
     memory_gb: float = setting(2.0, Role.HOW_ONLY)
+    scheduler: str | None = setting(None, Role.HOW_ONLY)  # of a Dask cluster, as tcp://host:8786
+    partition_events: int = 25_000_000  # about how many one job reads
     schema: str | None = setting(None, Role.BY_CONTENT)  # of a database, or several with commas between
     tables: list[str] = setting([], Role.BY_CONTENT)  # the only ones of its tables to read
     start: str | None = setting(None, Role.AFTER_CONVERSION)  # the first complete day, likewise
@@ -53,11 +57,16 @@ class DataConfig:
         self.path = urls.without_secrets(self.path)
         self.people = urls.without_secrets(self.people)
         require_at_least(self, 0.001, "memory_gb")
+        require_at_least(self, 1, "partition_events")
         if self.decimal is not None:
             require_one_of(self, decimal=DECIMAL_MARKS)
         for key in ("start", "end", "outcomes_from"):
             if text := getattr(self, key):
                 setattr(self, key, typed_date(str(text), f"data.{key}").isoformat())
+
+    @property
+    def cache_folder(self) -> Path:
+        return Path(self.cache).expanduser()
 
     @property
     def is_database(self) -> bool:

@@ -1,7 +1,6 @@
 """A MEDS dataset in the making, and its metadata."""
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,66 +10,51 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import catchfm
-from catchfm.base.storage import write_json
+from catchfm.base.partitions import Work, grouped
+from catchfm.base.storage import write_array, write_json
 from catchfm.errors import UserError
-from catchfm.sources.account import Tally
-from catchfm.sources.attributes import Attributes, unread_note
-from catchfm.sources.checks.activity import ALL, Activity, Feeds
+from catchfm.sources.attributes import unread_note
+from catchfm.sources.checks.activity import ALL, Activity
 from catchfm.sources.checks.completeness import check_extract
-from catchfm.sources.codebook import NO_CODE, Codebook
+from catchfm.sources.codebook import NO_CODE
 from catchfm.sources.codes import misshapen
-from catchfm.sources.event_files import Written, write_event_files
+from catchfm.sources.encoder import Encoder
+from catchfm.sources.event_files import Written
 from catchfm.sources.events import ATTRIBUTE
-from catchfm.sources.notation import Notation
-from catchfm.sources.rows import Rows
-from catchfm.sources.values import ValueReader, Words
+from catchfm.sources.partitioning import Partitioner
 
 _SHIFTED_AFTER = (2100 - 1970) * 12  # months
 
 
-@dataclass
-class Dataset:
-    """A source calls `write_events` once and sets whatever else it knows; `finish` then writes the metadata."""
+@dataclass(kw_only=True)
+class Dataset(Encoder):
+    """A source sets `written`, and whatever else it knows. `finish` then moves the files in and writes the metadata."""
 
     folder: Path
     name: str
-    codebook: Codebook
-    attributes: Attributes = field(default_factory=Attributes)
-    words: Words = field(default_factory=Words)
+    partition_events: int
     simulated: bool = False
     shifted_dates: bool | None = None
     outcomes_from: str | None = None
-    distinct: bool = True  # the same patient, time, code and value counts once
     source_ids: pa.Table | None = None  # subject_id and source_id
     splits: pa.Table | None = None  # subject_id and split
-    account: dict[str, Tally] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    feeds: Feeds = field(default_factory=Feeds)
-    _written: Written = field(default_factory=Written, init=False)
+    written: Written = field(default_factory=Written)
 
     def __post_init__(self) -> None:
         self.metadata = self.folder / "metadata"
         self.metadata.mkdir()
         (self.folder / "data").mkdir()
 
-    def value_reader(self, line: str, notations: dict[str, Notation] | None = None) -> ValueReader:
-        """A reader that counts on this line of the account."""
-        return ValueReader(self.words, self.account.setdefault(line, Tally()), notations or {})
-
-    def write_events(self, batches: Iterable[Rows], total: int | None = None) -> None:
-        for stale in (self.folder / "data").iterdir():
-            stale.unlink()
-        self._written = write_event_files(
-            batches, self.folder / "data", self.codebook, self.words, self.attributes, self.feeds, self.distinct, total
-        )
+    def partitioner(self, work: Work) -> Partitioner:
+        return Partitioner(work, self, self.partition_events)
 
     def finish(self) -> None:
-        written = self._written
+        written = self.written
         account = self.account | {"events": written.tally}
         if not written.activity.visits_by_day:
             reasons = [f"{n:,} {why}" for tally in account.values() for why, n in tally.dropped.items() if n]
             raise UserError(f"No dated record is left in {self.name} (dropped: {'; '.join(reasons) or 'none'}).")
-        subjects = np.sort(np.concatenate(written.subjects))
+        subjects = self._write_partitions()
         codes = self.codebook.table(written.timed, written.untimed)
         pq.write_table(codes, self.metadata / "codes.parquet")
         pq.write_table(self._source_ids(subjects), self.metadata / "subject_ids.parquet")
@@ -104,11 +88,25 @@ class Dataset:
         write_json(self.metadata / "visits_by_month.json", activity.by_month())
         origin = {"dataset_name": self.name, "etl_name": "catchfm", "etl_version": catchfm.__version__}
         write_json(self.metadata / "dataset.json", origin | {"meds_version": "0.4.1"})
+        for number, file in enumerate(written.files):
+            Path(file.name).rename(self.folder / "data" / f"{number:06}.parquet")
+
+    def _write_partitions(self) -> np.ndarray:
+        """Record the files and the patients that each later job takes. Returns all the patients, in order."""
+        files = self.written.files
+        partitions = grouped([file.events for file in files], self.partition_events)
+        write_json(self.metadata / "partitions.json", [len(each) for each in partitions])
+        subjects = np.concatenate([file.subjects for file in files])
+        sizes = [sum(len(files[number].subjects) for number in each) for each in partitions]
+        order = np.argsort(subjects)
+        numbers = np.repeat(np.arange(len(partitions), dtype=np.int32), sizes)
+        write_array(self.metadata / "subject_partitions.npy", numbers[order])
+        return subjects[order]
 
     def _check_attributes(self) -> list[str]:
         """The names of those that were written."""
         codes = self.codebook.codes
-        written = self._written
+        written = self.written
         attributes = sorted(codes[n] for n in written.timed | written.untimed if codes[n].startswith(ATTRIBUTE))
         unread = [codes[n] for n in written.untimed - written.timed if n > NO_CODE and codes[n] not in attributes]
         self.attributes.require_known([*attributes, *unread])

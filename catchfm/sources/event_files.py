@@ -4,22 +4,23 @@ from base64 import b64encode
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.base.progress import progress
+from catchfm.base import threads
+from catchfm.errors import UserError
 from catchfm.sources.account import Tally
-from catchfm.sources.attributes import AttributeCodes, Attributes
+from catchfm.sources.attributes import AttributeCodes
 from catchfm.sources.checks.activity import Activity, Feeds
 from catchfm.sources.cleaning import clean
-from catchfm.sources.codebook import Codebook
 from catchfm.sources.codes import modality
+from catchfm.sources.encoder import Encoder
 from catchfm.sources.events import (
-    ATTRIBUTE,
     BIRTH,
     COVERAGE_END,
     COVERAGE_START,
@@ -30,13 +31,23 @@ from catchfm.sources.events import (
 )
 from catchfm.sources.row_codes import RowCodes
 from catchfm.sources.rows import NO_TIME, Rows, run_starts
-from catchfm.sources.values import SortedWords, Words
+from catchfm.sources.values import SortedWords
 
 _WRITERS = 2
 
 
-class Scattered(Exception):
+class Scattered(UserError):
     """A patient's rows were not together."""
+
+
+class EventFile(NamedTuple):
+    name: str  # below its job's folder, or whole
+    events: int
+    subjects: np.ndarray
+    value_columns: set[str]
+
+    def below(self, folder: Path) -> "EventFile":
+        return self._replace(name=str(folder.absolute() / self.name))
 
 
 @dataclass
@@ -45,20 +56,27 @@ class Written:
 
     tally: Tally = field(default_factory=Tally)
     subjects_read: list[np.ndarray] = field(default_factory=list)
-    subjects: list[np.ndarray] = field(default_factory=list)  # those of whom a row was kept
     timed: set[int] = field(default_factory=set)  # the codes that occur with a time
     untimed: set[int] = field(default_factory=set)
     activity: Activity = field(default_factory=Activity)
-    value_columns: dict[Path, set[str]] = field(default_factory=dict)  # of each file
+    files: list[EventFile] = field(default_factory=list)
 
     def add(self, other: "Written") -> None:
         self.tally.add(other.tally)
         self.subjects_read += other.subjects_read
-        self.subjects += other.subjects
         self.timed |= other.timed
         self.untimed |= other.untimed
         self.activity.add(other.activity)
-        self.value_columns |= other.value_columns
+        self.files += other.files
+
+    def moved(self, folder: Path, numbers: np.ndarray) -> "Written":
+        """The same, with the files' paths below this folder, and the codes under these numbers."""
+        return replace(
+            self,
+            timed=set(numbers[list(self.timed)].tolist()),
+            untimed=set(numbers[list(self.untimed)].tolist()),
+            files=[file.below(folder) for file in self.files],
+        )
 
 
 @dataclass(frozen=True)
@@ -71,80 +89,56 @@ class _Lookups:
     words: SortedWords
 
 
-def write_event_files(
-    batches: Iterable[Rows],
-    folder: Path,
-    codebook: Codebook,
-    words: Words,
-    attributes: Attributes,
-    feeds: Feeds,
-    distinct: bool,
-    total: int | None,
-) -> Written:
-    """The codebook and the words may grow while the batches are read."""
+def write_event_files(batches: Iterable[Rows], folder: Path, encoder: Encoder) -> Written:
+    """The encoder's codes and words may grow while the batches are read."""
+    codebook = encoder.codebook
     written = Written()
     pending = deque[Future[Written]]()
     names = pa.array([], pa.string())
     needs_time = np.empty(0, bool)
-    with progress("Writing events", total) as advance, ThreadPoolExecutor(_WRITERS) as pool:
+    writers = threads.limit() or _WRITERS
+    with ThreadPoolExecutor(writers) as pool:
 
         def collect(leave: int) -> None:
             while len(pending) > leave:
-                written.add(part := pending.popleft().result())
-                advance(part.tally.read)
+                written.add(pending.popleft().result())
 
         for number, rows in enumerate(batches):
             if len(codebook.codes) > len(names):
-                attribute_codes = attributes.codes(codebook, words)
+                attribute_codes = encoder.attributes.codes(codebook, encoder.words)
                 new = codebook.codes[len(names) :]
                 names = pa.concat_arrays([names, pa.array(new, pa.string())])
                 needs_time = np.append(needs_time, np.array([_is_dated(code) for code in new], bool))
                 codes = RowCodes.of(codebook, names)
-            feeds.add_codes(codebook.codes[len(feeds.of_code) :])
-            lookups = _Lookups(codes, needs_time, attribute_codes, SortedWords.of(words))
-            pending.append(pool.submit(_write, rows, lookups, feeds, distinct, folder / f"{number:06}.parquet"))
-            collect(_WRITERS)
+            encoder.feeds.add_codes(codebook.codes[len(encoder.feeds.of_code) :])
+            lookups = _Lookups(codes, needs_time, attribute_codes, SortedWords.of(encoder.words))
+            file = folder / f"{number}.parquet"
+            pending.append(pool.submit(_write, rows, lookups, encoder.feeds, encoder.distinct, file))
+            collect(writers if writers > 1 else 0)
         collect(0)
-    if written.subjects_read:
-        _require_once_each(np.concatenate(written.subjects_read))
-    _drop_undated_records(folder, codebook, written)
-    _give_one_schema(written)
     return written
 
 
-def _require_once_each(subjects: np.ndarray) -> None:
+def require_once_each(subjects: np.ndarray) -> None:
     if len(run_starts(np.sort(subjects))) < len(subjects):
         raise Scattered
 
 
-def _drop_undated_records(folder: Path, codebook: Codebook, written: Written) -> None:
-    """Only at the end is it known which codes of unknown systems are records, and not static facts."""
-    both = [codebook.codes[number] for number in written.timed & written.untimed]
-    both = [code for code in both if not code.startswith(ATTRIBUTE)]
-    if not both:
-        return
+def rewrite(files: list[EventFile], folder: Path, records: list[str], value_columns: set[str]) -> list[EventFile]:
+    """Copy the files to the folder with these columns, and without the undated rows of these codes."""
     import pyarrow.compute as pc
 
-    written.subjects = []
-    for file in folder.iterdir():
-        events = pq.ParquetFile(file).read()
-        kept = events.filter(pc.field("time").is_valid() | ~pc.field("code").isin(both))
-        _write_file(kept, file)
-        written.subjects.append(kept["subject_id"].unique().to_numpy())
-        written.tally.kept -= len(events) - len(kept)
-        written.tally.dropped["with no date"] += len(events) - len(kept)
-
-
-def _give_one_schema(written: Written) -> None:
-    """Other programs read a dataset's files as one table."""
-    anywhere = set().union(*written.value_columns.values())
-    for file, present in written.value_columns.items():
-        if present != anywhere:
-            events = pq.ParquetFile(file).read()
-            for name in anywhere - present:
-                events = events.append_column(name, pa.nulls(len(events), VALUE_COLUMNS[name]))
-            in_order = [name for name in VALUE_COLUMNS if name in anywhere]
-            _write_file(events.select(["subject_id", "time", "code", *in_order]), file)
+    copies = []
+    for number, file in enumerate(files):
+        events = pq.ParquetFile(file.name).read()
+        events = events.filter(pc.field("time").is_valid() | ~pc.field("code").isin(pa.array(records, pa.string())))
+        for name in value_columns - file.value_columns:
+            events = events.append_column(name, pa.nulls(len(events), VALUE_COLUMNS[name]))
+        in_order = [name for name in VALUE_COLUMNS if name in value_columns]
+        copy = EventFile(f"{number}.parquet", len(events), events["subject_id"].unique().to_numpy(), value_columns)
+        _write_file(events.select(["subject_id", "time", "code", *in_order]), folder / copy.name)
+        copies.append(copy)
+    return copies
 
 
 def _is_dated(code: str) -> bool:
@@ -153,7 +147,7 @@ def _is_dated(code: str) -> bool:
 
 def _write(rows: Rows, lookups: _Lookups, feeds: Feeds, distinct: bool, file: Path) -> Written:
     subjects_read = rows.subject[run_starts(rows.subject)]
-    _require_once_each(subjects_read)
+    require_once_each(subjects_read)
     codes = lookups.codes
     rows = codes.settle(rows)
     if lookups.attributes:
@@ -168,14 +162,14 @@ def _write(rows: Rows, lookups: _Lookups, feeds: Feeds, distinct: bool, file: Pa
         code = pa.DictionaryArray.from_arrays(places[rows.code], codes.names.take(np.flatnonzero(counts)), safe=False)
         values = {name: lookups.words.column(name, rows.values[name]) for name in VALUE_COLUMNS if name in rows.values}
         _write_file(pa.table({"subject_id": rows.subject, "time": time, "code": code} | values), file)
+    subjects = rows.subject[run_starts(rows.subject)]
     return Written(
         tally,
         subjects_read=[subjects_read],
-        subjects=[rows.subject[run_starts(rows.subject)]],
         timed=set(np.flatnonzero(counts > untimed).tolist()),
         untimed=set(np.flatnonzero(untimed).tolist()),
         activity=Activity.of(rows, feeds),
-        value_columns={file: set(rows.values)} if len(rows) else {},
+        files=[EventFile(file.name, len(rows), subjects, set(rows.values))] if len(rows) else [],
     )
 
 

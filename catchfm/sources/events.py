@@ -1,15 +1,18 @@
 """A converted MEDS dataset, as the later stages see it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from catchfm.base import storage
 
 # In the order of a visit's codes. Rows that are not records (the codes below) have no modality.
 MODALITIES = ("diagnosis", "procedure", "medication", "order", "other")
@@ -37,11 +40,30 @@ class Events:
     """
 
     path: Path
+    is_exported: bool = False  # it lies in a folder of prepared data, beside what was made from it
+
+    def derived(self, cache: Path, stage: str, key: object, build: Callable[[Path], object]) -> Path:
+        """The entry that was exported with these events, or else the cache's."""
+        exported = self.path.with_name(storage.entry_name(stage, key))
+        return exported if self.is_exported and exported.exists() else storage.cached(cache, stage, key, build)
 
     @property
     def files(self) -> list[Path]:
         """Parquet files of subject_id, time and code, and all of the same VALUE_COLUMNS."""
         return sorted((self.path / "data").glob("*.parquet"))
+
+    @property
+    def partitions(self) -> list[list[Path]]:
+        """The files in groups, each of which is one job."""
+        files = iter(self.files)
+        return [
+            list(islice(files, count)) for count in json.loads((self.path / "metadata/partitions.json").read_bytes())
+        ]
+
+    @property
+    def subject_partitions(self) -> np.ndarray:
+        """The partition of each row of `subject_ids_file`."""
+        return np.load(self.path / "metadata" / "subject_partitions.npy")
 
     @cached_property
     def codes(self) -> pa.Table:
@@ -75,11 +97,6 @@ class Events:
     def info(self) -> dict[str, Any]:
         """What metadata/catchfm.json holds: see docs/extract.md."""
         return json.loads((self.path / "metadata" / "catchfm.json").read_bytes())
-
-    @property
-    def end(self) -> date:
-        """The last complete day."""
-        return date.fromisoformat(self.info["end"])
 
     @cached_property
     def visits_by_month(self) -> dict[str, dict[str, int]]:

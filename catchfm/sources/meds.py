@@ -5,18 +5,21 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from catchfm.base.partitions import Work, grouped
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
+from catchfm.sources.encoder import Encoder
 from catchfm.sources.event_files import Scattered
 from catchfm.sources.notation import Notation, survey
-from catchfm.sources.rows import BATCH_ROWS, Rows, by_patient, whole_patients
+from catchfm.sources.rows import BATCH_ROWS, Rows
 from catchfm.sources.splits import checked_splits, split_name
 from catchfm.sources.values import RESULT_COLUMNS, ValueReader
 
@@ -28,26 +31,26 @@ _HEADERS = {
 Shards = dict[Path, dict[str, str]]  # each file, with its own name for each of the VALUE_COLUMNS that it fills
 
 
-def read_meds(data: DataConfig, root: Path, files: list[Path], dataset: Dataset) -> None:
+def read_meds(data: DataConfig, root: Path, files: list[Path], dataset: Dataset, work: Work) -> None:
     paths = [file for file in files if file.suffix == ".parquet" and file.is_relative_to(root / "data")]
     if not paths:
         raise UserError(f"{root} has no data/**/*.parquet: set data.path to the root folder of a MEDS dataset.")
-    total = 0
+    sizes = []
     shards: Shards = {}
     for shard in paths:
         with _opened(shard, "subject_id", "time", "code") as parquet:
-            total += parquet.metadata.num_rows
+            sizes.append(parquet.metadata.num_rows)
             shards[shard] = _value_columns(parquet) if data.values else {}
     _read_metadata(root / "metadata", data, dataset)
     if dataset.splits is None:
         dataset.splits = _splits_by_folder(root / "data", paths)
     is_ours = (root / "metadata" / "catchfm.json").exists()
     notations = {} if is_ours else _notations(shards, data, dataset.folder)
+    pieces = [{paths[n]: shards[paths[n]] for n in each} for each in grouped(sizes, data.partition_events)]
     try:
-        dataset.write_events(whole_patients(_rows(shards, notations, dataset)), total)
+        dataset.written = dataset.partitioner(work).in_order(partial(_rows, notations), pieces)
     except Scattered:
-        rows = _rows(shards, notations, dataset)
-        dataset.write_events(by_patient(rows, dataset.folder, dataset.codebook.codes), total)
+        dataset.written = dataset.partitioner(work).by_hash(partial(_rows, notations), pieces)
 
 
 def _value_columns(parquet: pq.ParquetFile) -> dict[str, str]:
@@ -90,9 +93,9 @@ def _survey(shards: list[Path], name: str, data: DataConfig, scratch: Path) -> N
         raise UserError(f"Column {name} of the files in {data.path} cannot be read: copy them again.") from None
 
 
-def _rows(shards: Shards, notations: dict[str, Notation], dataset: Dataset) -> Iterator[Rows]:
-    tally = dataset.account["data rows"] = Tally()
-    reader = ValueReader(dataset.words, Tally(), notations)
+def _rows(notations: dict[str, Notation], shards: Shards, encoder: Encoder) -> Iterator[Rows]:
+    tally = encoder.line("data rows")
+    reader = ValueReader(encoder.words, Tally(), notations)
     for shard, headers in shards.items():
         words = [header for name, header in headers.items() if name != "numeric_value"]
         with _opened(shard, read_dictionary=["code", *words]) as parquet:
@@ -108,11 +111,11 @@ def _rows(shards: Shards, notations: dict[str, Notation], dataset: Dataset) -> I
                     import pyarrow.compute as pc
 
                     time = pc.local_timestamp(time)
-                code = dataset.codebook.encode(batch["code"])
+                code = encoder.codebook.encode(batch["code"])
                 values = reader.read({name: batch[header] for name, header in headers.items()})
                 yield Rows.of(batch["subject_id"].cast(pa.int64()), time, code, values=values)
     if reader.tally.read:
-        dataset.account["data values"] = reader.tally
+        encoder.account["data values"] = reader.tally
 
 
 def _splits_by_folder(data: Path, shards: list[Path]) -> pa.Table | None:

@@ -1,21 +1,17 @@
-"""Events as arrays of numbers, and their grouping by patient."""
+"""Events as arrays of numbers, in batches of whole patients."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
-from pathlib import Path
-from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
 
+from catchfm.base.limits import EVENTS_PER_PATIENT, require_within
 from catchfm.sources.events import VALUE_COLUMNS, WORD_COLUMNS
 
 NO_TIME = np.iinfo(np.int64).min  # sorts first, as MEDS has static facts do
 DAY = 86_400_000_000
 BATCH_ROWS = 1 << 20
-
-_BUCKET_BITS = 12
 
 Values = dict[str, np.ndarray]  # some of VALUE_COLUMNS. Text is a number in `Words`, of which 0 is none
 
@@ -95,70 +91,27 @@ def run_starts(*columns: np.ndarray) -> np.ndarray:
     return np.flatnonzero(new)
 
 
-def whole_patients(stream: Iterable[Rows]) -> Iterator[Rows]:
-    """Cut a stream in which each patient's rows are together into batches that divide no patient."""
+def whole_patients(stream: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """Cut a stream in which each patient's rows are together into batches of about that size, of whole patients."""
     held: list[Rows] = []
     count = 0
     for rows in filter(len, stream):
-        if count + len(rows) >= BATCH_ROWS and (last := run_starts(rows.subject)[-1]):
+        if count + len(rows) >= size and (last := run_starts(rows.subject)[-1]):
             yield Rows.joined([*held, rows[:last]])
             rows = rows[last:]
             held = []
             count = 0
         held.append(rows)
         count += len(rows)
+        if count > EVENTS_PER_PATIENT:
+            require_few_events(np.concatenate([each.subject for each in held]))
     if held:
         yield Rows.joined(held)
 
 
-def by_patient(stream: Iterable[Rows], scratch: Path, codes: list[str]) -> Iterator[Rows]:
-    """Batches of whole patients from rows in any order, in time that is linear and memory that hardly grows.
-
-    The rows go to disk in runs, each ordered by a hash of the patient, and come back a range of hashes at a time,
-    sorted by patient, time and the text in `codes`, so that the order in which they came leaves no trace.
-    """
-    with TemporaryFile(dir=scratch) as spill:
-        runs = []  # for each run: its first byte, its layout, and the row at which each of its buckets starts
-        for rows in _at_least(2 * BATCH_ROWS, stream):
-            mixed = rows.subject.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-            bucket = (mixed >> np.uint64(64 - _BUCKET_BITS)).astype(np.uint16)
-            order = np.argsort(bucket, kind="stable")
-            spilled = np.empty(len(rows), [(name, column.dtype) for name, column in rows.columns.items()])
-            for name, column in rows.columns.items():
-                spilled[name] = column[order]
-            starts = np.append(0, np.bincount(bucket, minlength=1 << _BUCKET_BITS).cumsum())
-            runs.append((spill.tell(), spilled.dtype, starts))
-            spill.write(spilled.data)
-        if not runs:
-            return
-        code_rank = np.argsort(sorted(range(len(codes)), key=codes.__getitem__))
-        before = np.sum([starts for *_, starts in runs], axis=0)
-        for first, end in pairwise(np.union1d(run_starts(before // BATCH_ROWS), [1 << _BUCKET_BITS])):
-            pieces = []
-            for offset, layout, starts in runs:
-                spill.seek(offset + starts[first] * layout.itemsize)
-                piece = np.frombuffer(spill.read((starts[end] - starts[first]) * layout.itemsize), layout)
-                pieces.append(Rows.of_columns({name: piece[name] for name in layout.names or ()}))
-            batch = Rows.joined(pieces)
-            if len(batch):
-                ranks = [_ranks(batch.subject), _ranks(batch.time), code_rank[batch.code]]
-                yield batch[np.ravel_multi_index(ranks, [rank.max() + 1 for rank in ranks]).argsort()]
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    encoded = pa.array(values).dictionary_encode()
-    return encoded.dictionary.to_numpy().argsort().argsort()[encoded.indices.to_numpy()]
-
-
-def _at_least(size: int, stream: Iterable[Rows]) -> Iterator[Rows]:
-    held: list[Rows] = []
-    count = 0
-    for rows in filter(len, stream):
-        held.append(rows)
-        count += len(rows)
-        if count >= size:
-            yield Rows.joined(held)
-            held = []
-            count = 0
-    if held:
-        yield Rows.joined(held)
+def require_few_events(subjects: np.ndarray) -> None:
+    """Refuse a patient whose events are so many that their batch would not fit in memory."""
+    if len(subjects) > EVENTS_PER_PATIENT:
+        most = int(np.unique(subjects, return_counts=True)[1].max())
+        advice = "check the column of IDs, and remove the rows of an ID that stands for many people"
+        require_within(most, EVENTS_PER_PATIENT, "events", "One patient has", advice)

@@ -15,7 +15,7 @@ from catchfm.config import load_config
 from catchfm.data.mapping.crosswalks import diagnosis_gems, shipped_gem
 from catchfm.data.mapping.shards import with_mapping
 from catchfm.data.samples import Samples
-from catchfm.data.shards import load_shards
+from catchfm.data.shard_writing import load_shards
 from catchfm.runs.prepare import prepare
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events

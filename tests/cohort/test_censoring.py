@@ -121,7 +121,7 @@ def test_a_silence_is_leaving_only_where_people_leave(tmp_path, cover):
     followed, all_rows = simulated(tmp_path, cover=cover)
     assert followed.audit["patients_left_silently"] == 0
     assert cover or set(all_rows["weight"].to_pylist()) == {1}
-    cohort, rows = simulated(tmp_path, cover=cover, leavers=0.25)
+    _, rows = simulated(tmp_path, cover=cover, leavers=0.25)
     for months in HORIZONS:
-        expected = incidence(followed.censoring, all_rows, months)
-        assert incidence(cohort.censoring, rows, months) == pytest.approx(expected, rel=0.1)
+        expected = incidence(Censoring.fit(all_rows), all_rows, months)
+        assert incidence(Censoring.fit(rows), rows, months) == pytest.approx(expected, rel=0.1)

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from catchfm.cohort.build import id_hashes, load_splits
+from catchfm.cohort.build import load_splits
 from tests.cohort.clinic import Clinic, design, person
 
 
@@ -22,7 +22,7 @@ def splits_of(clinic, name="population", **settings):
 
 def test_splits_come_from_the_md5_of_the_source_id(town):
     hashes = [int.from_bytes(hashlib.md5(name.encode()).digest()[:8]) for name in town.names]
-    assert id_hashes(town.events, town.data)["id_hash"].to_pylist() == hashes
+    assert load_splits(town.events, town.data, design())[0]["id_hash"].to_pylist() == hashes
     expected = ["train" if h < 0.6 * 2**64 else "tuning" if h < 0.8 * 2**64 else "held_out" for h in hashes]
     assert splits_of(town) == (expected, "train")
     cohort = town.cohort(seed=5)

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Histories, Samples
-from catchfm.data.shards import load_shards
+from catchfm.data.shard_writing import load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events

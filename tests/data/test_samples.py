@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import webdataset
 
-from catchfm.data import archive, shards
+from catchfm.data import archive, shard_writing
 from catchfm.data import samples as samples_module
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.ragged import batches_of
@@ -92,7 +92,7 @@ def test_other_data_is_read_with_the_models_own_vocabulary(tmp_path):
 
 
 def nine_records(tmp_path, monkeypatch):
-    monkeypatch.setattr(shards, "_BATCH_ROWS", 4)
+    monkeypatch.setattr(shard_writing, "_BATCH_ROWS", 4)
     monkeypatch.setattr(archive, "SHARD_BYTES", 8192)
     return shards_of(tmp_path, {n: [f"1970-01-{day + 1:02} X/{n}" for day in range(n + 1)] for n in range(9)})
 

@@ -60,7 +60,7 @@ def test_each_unit_has_its_own_scale_which_no_wild_value_moves(tmp_path):
     np.testing.assert_allclose(history.values, [1, 1, -1, 2.5, np.nan], atol=0.12)
     np.testing.assert_allclose(history.raw_values, [value for value, _ in values], rtol=1e-6)
     assert history.tokens[-1] == history.codes[-1]
-    assert samples.count_values() == {"values": 5, "unread": 1}
+    assert samples.count_input().of_values == {"values": 5, "unread": 1}
 
 
 def test_a_model_keeps_no_rare_value(tmp_path):
@@ -113,7 +113,7 @@ def test_an_attribute_holds_from_its_day_and_is_no_visit(tmp_path):
     assert Wording(vocabulary).of(history, np.arange(4)) == words
     assert history.days_before.tolist() == [10, 10, 10, 5]
     assert (history.visits.tolist(), history.days_since_visit.tolist()) == ([1], [10])
-    assert samples.count_codes() == {"events": 1, "unknown": 0}
+    assert samples.count_input().of_codes == {"events": 1, "unknown": 0}
     assert samples.shards.index["last_day"][-1].astype("datetime64[D]") == np.datetime64("2011-12-22")
 
     tokens = TokenView(64)(history)

@@ -8,7 +8,7 @@ import pytest
 
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
-from catchfm.data.shards import load_shards
+from catchfm.data.shard_writing import load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.evaluation.calibration import Calibration
 from catchfm.evaluation.predictors import find_predictors

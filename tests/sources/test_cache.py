@@ -2,7 +2,6 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -71,10 +70,9 @@ def test_sparks_leftovers_are_no_input(data, tmp_path):
     assert listed(load_events(data)).keys() == {"1", "2"}
 
 
-def test_of_two_conversions_that_no_lock_keeps_apart_the_second_is_refused(data, tmp_path_factory, monkeypatch):
-    out, finish, both_building = tmp_path_factory.mktemp("out"), Dataset.finish, threading.Barrier(2, timeout=30)
+def test_of_two_conversions_that_flock_does_not_keep_apart_the_second_is_refused(data, tmp_path_factory, monkeypatch):
+    out = tmp_path_factory.mktemp("out")
     monkeypatch.setattr("fcntl.flock", lambda *_: None)
-    monkeypatch.setattr(Dataset, "finish", lambda self: (both_building.wait(), finish(self)))
     with ThreadPoolExecutor() as pool:
         both = [pool.submit(convert, data, out / "events") for _ in range(2)]
     first, second = sorted(both, key=lambda each: bool(each.exception()))

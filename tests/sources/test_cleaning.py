@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from catchfm.sources import rows as rows_module
 from catchfm.sources.cleaning import clean
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED, IS_FEMALE, IS_MALE, NO_CODE
-from catchfm.sources.rows import DAY, NO_TIME, Rows, by_patient, whole_patients
+from catchfm.sources.rows import DAY, NO_TIME, Rows, whole_patients
+from catchfm.sources.shuffle import Spill, by_patient, plan_batches, spill
 
 RECORD = NO_CODE + 1
 
@@ -105,17 +105,17 @@ def test_a_placeholder_is_unknown(written, expected):
 
 
 @pytest.mark.parametrize("grouped", [False, True])
-def test_batches_hold_whole_patients_and_every_row(tmp_path, monkeypatch, grouped):
-    monkeypatch.setattr(rows_module, "BATCH_ROWS", 100)
+def test_batches_hold_whole_patients_and_every_row(tmp_path, grouped):
     rng = np.random.default_rng(0)
     events = rng.integers([-30, 0, 0], [30, 9, 3], (2000, 3))
     events[:300, 0] = 2**63 - 1
 
     def batches(events):
         stream = (as_rows(part) for part in np.array_split(events, 45))
-        return [
-            as_tuples(b) for b in (whole_patients(stream) if grouped else by_patient(stream, tmp_path, list("abc")))
-        ]
+        if grouped:
+            return list(map(as_tuples, whole_patients(stream, 100)))
+        spills = [Spill(tmp_path, spill(stream, tmp_path))]
+        return list(map(as_tuples, by_patient(spills, plan_batches(spills, 100), list("abc"))))
 
     found = batches(events[events[:, 0].argsort()] if grouped else events)
     assert len(found) > 5

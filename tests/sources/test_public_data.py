@@ -46,7 +46,7 @@ def test_synpuf_inpatient(public_data, tmp_path):
     assert events.info["account"]["inpatient rows"]["read"] == 118_388
     assert pc.sum(pc.starts_with(table_of(events)["code"], "ICD9CM/")).as_py() == 952_699
     assert list(dropped(events, "inpatient codes")) == ["in procedure columns that CMS filled with diagnoses"]
-    assert events.info["simulated"] and str(events.end) == "2009-10-31"  # the claims dwindle from there on
+    assert events.info["simulated"] and events.info["end"] == "2009-10-31"  # the claims dwindle from there on
 
 
 def test_every_synpuf_file_type(public_data, tmp_path):

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from catchfm.errors import UserError
-from catchfm.sources import rows as batching
+from catchfm.sources import partitioning
 from catchfm.sources.results import read_result
 from catchfm.sources.units import spell_unit
 from tests.sources.reading import about, converted, dropped, table_of, valued
@@ -116,7 +116,7 @@ def test_a_table_with_no_values_has_no_columns_for_them(tmp_path):
 
 
 def test_results_at_one_time_count_once_each_in_any_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(batching, "BATCH_ROWS", 4)
+    monkeypatch.setattr(partitioning, "BATCH_ROWS", 4)
     cells = ["5;mg/dl;", "5.0;MG/DL;", "5 mmol/l;mg/dl;", "6;mg/dL;", ";;neg", ";mg/dl;NEGATIVE", ";;pos", ";;"]
     lines = [f"{patient};2020-01-01;LAB/a;{cell}" for patient in (1, 2, 3) for cell in cells]
     tables = []
@@ -133,7 +133,7 @@ def test_results_at_one_time_count_once_each_in_any_order(tmp_path, monkeypatch)
 
 
 def test_meds_shards_with_different_columns_give_files_with_the_same(tmp_path, monkeypatch):
-    monkeypatch.setattr(batching, "BATCH_ROWS", 2)
+    monkeypatch.setattr(partitioning, "BATCH_ROWS", 2)
     (tmp_path / "meds/data").mkdir(parents=True)
     shards = [
         {},

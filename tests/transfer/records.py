@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from catchfm.base.storage import digest, write_json
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
-from catchfm.data.shards import load_shards
+from catchfm.data.shard_writing import load_shards
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.sources.codes import modality
 from catchfm.sources.events import Events
@@ -25,7 +25,7 @@ def shards_of(folder, patients, descriptions=None, modalities=None):
         for code in visit.split()
     ]
     codes = sorted({row["code"] for row in rows})
-    write_json(folder / "metadata" / "catchfm.json", {"events": len(rows)})
+    write_json(folder / "metadata" / "partitions.json", [1])
     (folder / "data").mkdir(exist_ok=True)
     pq.write_table(pa.Table.from_pylist(rows), folder / "data" / "0.parquet")
     columns = {

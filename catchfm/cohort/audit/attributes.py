@@ -11,7 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from catchfm.base.partitions import Work
 from catchfm.cohort.database import CohortDatabase
+from catchfm.cohort.partitions import create_by_partition
 from catchfm.sources.events import ATTRIBUTE
 
 _SAMPLED_CASES = 5000  # and ten times as many controls
@@ -54,13 +56,13 @@ _OF_ONE = """
 """
 
 
-def attribute_giveaways(db: CohortDatabase) -> list[dict[str, Any]]:
+def attribute_giveaways(db: CohortDatabase, work: Work) -> list[dict[str, Any]]:
     """On `train` and `tuning`, in the form of `measure_leakage`."""
     codes = sorted(code for code in db.events.codes["code"].to_pylist() if code.startswith(ATTRIBUTE))
     if not codes:
         return []
     db.create("attribute_rows", _ROWS, cases=_SAMPLED_CASES)
-    db.create("current_attributes", _CURRENT, prefix=ATTRIBUTE)
+    create_by_partition(db, work, "current_attributes", _CURRENT, ["attribute_rows"], prefix=ATTRIBUTE)
     found = []
     for code in codes:
         if finding := _examine(db.table(_OF_ONE, code=code)):

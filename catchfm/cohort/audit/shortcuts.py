@@ -9,7 +9,9 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
+from catchfm.base.partitions import Work
 from catchfm.cohort.database import EVENTS, CohortDatabase
+from catchfm.cohort.partitions import create_by_partition
 
 _SAMPLED_CASES = 5000  # and twice as many controls
 _SAMPLED_POPULATION_CASES = 600  # a population's rules cannot favour a class, so it gets the quicker look
@@ -34,7 +36,7 @@ _SAMPLE = f"""
 """
 _SEEN = f"""
     SELECT task, subject_id, code, min(time)::DATE AS first_seen
-    FROM {EVENTS} JOIN ({{samples}}) USING (subject_id) WHERE time::DATE > opens AND time::DATE <= last_day GROUP BY ALL
+    FROM {EVENTS} JOIN samples USING (subject_id) WHERE time::DATE > opens AND time::DATE <= last_day GROUP BY ALL
 """
 _GROUPS = """
     WITH records AS (
@@ -71,7 +73,7 @@ _CARRIED = f"""
     SELECT DISTINCT level, name, subject_id, prediction_time, boolean_value
     FROM {EVENTS}
     JOIN (FROM code_groups SEMI JOIN suspects USING (level, name)) USING (code)
-    JOIN ({_AUDITED}) USING (subject_id)
+    JOIN audited USING (subject_id)
     WHERE time::DATE > opens AND time::DATE <= last_day
 """
 _CONFIRMED = """
@@ -97,24 +99,26 @@ def draw_sample(db: CohortDatabase, number: int) -> None:
     db.create(f"sample_{number}", _SAMPLE, cases=_SAMPLED_CASES if designed else _SAMPLED_POPULATION_CASES)
 
 
-def read_samples(db: CohortDatabase, tasks: int) -> None:
+def read_samples(db: CohortDatabase, work: Work, tasks: int) -> None:
     """Find the codes of every task's sample, in one scan."""
     samples = " UNION ALL ".join(f"SELECT {number} AS task, * FROM sample_{number}" for number in range(tasks))
-    db.create("seen_by_task", _SEEN.format(samples=samples))
+    db.create("samples", samples)
+    create_by_partition(db, work, "seen_by_task", _SEEN, ["samples"])
     db.connection.register("chapters", _chapters())
     db.create("code_groups", _GROUPS)
 
 
-def find_shortcuts(db: CohortDatabase, number: int) -> tuple[list[dict[str, Any]], dict[bool, float]]:
+def find_shortcuts(db: CohortDatabase, work: Work, number: int) -> tuple[list[dict[str, Any]], dict[bool, float]]:
     """The 50 commonest shortcuts, and the share of each class's rows with any. It leaves `sample` and `seen`."""
     db.run(f"CREATE OR REPLACE VIEW sample AS FROM sample_{number}")
     db.run(f"CREATE OR REPLACE VIEW seen AS FROM seen_by_task WHERE task = {number}")
     db.create("suspects", _SUSPECTS)
     if not db.value("SELECT count(*) FROM suspects"):
         return [], {}
-    db.create("carried", _CARRIED)
+    db.create("audited", f"FROM ({_AUDITED}) JOIN (SELECT subject_id, part FROM splits) USING (subject_id)")
+    create_by_partition(db, work, "carried", _CARRIED, ["audited", "code_groups", "suspects"])
     db.create("confirmed", _CONFIRMED)
-    rows = dict(db.run(f"SELECT boolean_value, count(*) FROM ({_AUDITED}) GROUP BY boolean_value").fetchall())
+    rows = dict(db.run("SELECT boolean_value, count(*) FROM audited GROUP BY boolean_value").fetchall())
     shares = {label: marked / rows[label] for label, marked in db.run(_MARKED).fetchall()}
     return db.records(_LISTED, cases=rows[True], controls=rows[False]), shares
 

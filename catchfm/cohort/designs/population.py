@@ -55,6 +55,14 @@ def find_eligible(db: CohortDatabase, *, with_train: bool) -> list[dict[str, Any
     return [{"step": "Patients in the data", "rows": steps[0]["rows"], "patients": patients}, *steps]
 
 
+def censor_silent_leavers(db: CohortDatabase) -> None:
+    """End the follow-up of the `eligible` rows of those who are now known to have `left_silently`."""
+    db.run(
+        """UPDATE eligible SET followed_to = left_silently FROM persons
+           WHERE eligible.subject_id = persons.subject_id AND left_silently < followed_to"""
+    )
+
+
 def select_population(db: CohortDatabase, number: int) -> list[dict[str, Any]]:
     """Create that task's `population` and `in_gap` as views of `eligible`, and return the rest of the attrition."""
     rules = task_rules(db)

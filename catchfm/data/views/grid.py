@@ -51,7 +51,7 @@ class GridShards:
         self._shape = view.shape
         self._bytes = int(np.prod(view.shape))
         key = samples.key, repr(view), storage.code_digest(Path(__file__).parents[1])
-        self.path = storage.cached(samples.shards.path.parent, "grids", key, lambda to: self._write(samples, view, to))
+        self.path = storage.cached(samples.shards.cache, "grids", key, lambda to: self._write(samples, view, to))
         self._archive = Archive(self.path)
         self._first_rows = np.load(self.path / "first_rows.npy")
 

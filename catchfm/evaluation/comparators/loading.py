@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from catchfm.base import recipes, storage
+from catchfm.cohort.build import codes_matching
 from catchfm.cohort.cohort import Cohort
-from catchfm.cohort.config import CohortConfig
 from catchfm.errors import UserError
 from catchfm.evaluation.comparators.facts import Facts
 from catchfm.evaluation.comparators.rule import Rule
@@ -67,7 +67,9 @@ def load_scores(
             continue
         for name, comparator in comparators.items():
             with _naming(name):
-                scores[task][name] = _scores(comparator, Facts(rows, events, partial(_matching, events, data)), task)
+                scores[task][name] = _scores(
+                    comparator, Facts(rows, events, partial(codes_matching, events, data)), task
+                )
     return scores
 
 
@@ -104,14 +106,6 @@ def _scores(comparator: Rule | ScoreFile, facts: Facts, task: str) -> Scores:
     is_yes_no = not has_points and bool(np.isin(given, [0, 1]).all())
     keys = facts.rows.select(["subject_id", "prediction_time"])
     return Scores(keys, values, is_yes_no, bool(facts.undated), comparator.description)
-
-
-def _matching(events: Events, data: DataConfig, codes: list[str]) -> list[str]:
-    from catchfm.cohort.codes import matching_codes  # imports DuckDB
-    from catchfm.cohort.database import open_database
-
-    with open_database(events, data, CohortConfig(), Path(data.cache).expanduser()) as db:
-        return matching_codes(db, codes)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """Runs a table's queries and turns their results into rows of events, counting what is dropped."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,73 +10,95 @@ import pyarrow.compute as pc
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
 from catchfm.sources.codebook import BORN, COVER_ENDS, COVER_STARTS, DIED
-from catchfm.sources.dataset import Dataset
-from catchfm.sources.notation import survey
+from catchfm.sources.encoder import Encoder
+from catchfm.sources.notation import Notation, survey
 from catchfm.sources.rows import Rows
 from catchfm.sources.tables import queries
 from catchfm.sources.tables.block import PIECE_ROWS, gathered
-from catchfm.sources.tables.recipe import Recipe
+from catchfm.sources.tables.recipe import Recipe, TableSpec
+from catchfm.sources.tables.staged import Connection, Slice
 from catchfm.sources.tables.statuses import qualified, qualified_by_result
 from catchfm.sources.values import RESULT_COLUMNS, ValueReader
 
-Connection = duckdb.DuckDBPyConnection
+
+class TablePlan(NamedTuple):
+    """What is settled for a whole table before any job reads its slices."""
+
+    feed: int  # as `Rows.table` has it
+    notations: dict[str, Notation]  # of the columns of results that hold any
+    attributes: dict[str, str]  # the column of each
 
 
-def table_events(db: Connection, name: str, recipe: Recipe, with_values: bool, dataset: Dataset) -> Iterator[Rows]:
+def plan_table(
+    db: Connection, name: str, recipe: Recipe, attributes: dict[str, str], with_values: bool, encoder: Encoder
+) -> TablePlan:
     table = recipe.tables[name]
-    yield from _records(db, name, recipe, with_values, dataset)
+    feed = encoder.feeds.add_table(name, table.is_feed) if queries.code_columns(table) else 0
+    return TablePlan(feed, _notations(db, name, recipe) if with_values else {}, attributes)
+
+
+def table_events(db: Connection, rows: Slice, recipe: Recipe, plan: TablePlan, encoder: Encoder) -> Iterator[Rows]:
+    name = rows.table
+    table = recipe.tables[name]
+    yield from _records(db, name, rows.where, recipe, plan, encoder)
     for role, number in (("birth", BORN), ("death", DIED)):
         if getattr(table, role):
-            for batch in batches(db, queries.facts(name, table, role)):
+            for batch in batches(db, queries.facts(name, table, role, rows.where)):
                 codes = np.full(len(batch), number, np.int32)
                 yield Rows.of(batch["_subject_id"], batch["fact"], codes, batch["votes"])
     if table.sex:
-        for batch in batches(db, queries.facts(name, table, "sex")):
-            sexes = dataset.codebook.encode(_sexes(batch["fact"], name, recipe))
+        for batch in batches(db, queries.facts(name, table, "sex", rows.where)):
+            sexes = encoder.codebook.encode(_sexes(batch["fact"], name, recipe))
             yield Rows.of(batch["_subject_id"], pa.nulls(len(batch)), sexes, batch["votes"])
-    if table.covered_from:
-        yield from _coverage(db, name, dataset)
+    if table.covered_from and rows.is_first:
+        yield from _coverage(db, name, encoder)
 
 
 def batches(db: Connection, query: str) -> Iterator[pa.RecordBatch]:
     yield from gathered(db.sql(query).to_arrow_reader(PIECE_ROWS))
 
 
-def _value_readers(
-    db: Connection, name: str, recipe: Recipe, dataset: Dataset
-) -> dict[str, tuple[ValueReader, dict[str, str]]]:
-    """For each column of codes that has any results: their reader, and the columns that it takes."""
-    table = recipe.tables[name]
-    of_codes = {column: queries.value_columns(table, column, codes) for column, codes, _ in queries.code_columns(table)}
+def _value_columns(table: TableSpec) -> dict[str, dict[str, str]]:
+    return {column: queries.value_columns(table, column, codes) for column, codes, _ in queries.code_columns(table)}
+
+
+def _notations(db: Connection, name: str, recipe: Recipe) -> dict[str, Notation]:
+    of_codes = _value_columns(recipe.tables[name])
     results = {sources[key]: key for sources in of_codes.values() for key in sources if key in RESULT_COLUMNS}
     surveyed = {}
     for source, key in results.items():
         beside = [queries.written(name, other) for other in results if other != source and results[other] == key]
         rows = queries.written(name, source)
-        surveyed[source] = survey(db, rows, f"The {key} of table {name}", recipe.decimal, beside)
+        if notation := survey(db, rows, f"The {key} of table {name}", recipe.decimal, beside):
+            surveyed[source] = notation
+    return surveyed
+
+
+def _value_readers(
+    name: str, table: TableSpec, surveyed: dict[str, Notation], encoder: Encoder
+) -> dict[str, tuple[ValueReader, dict[str, str]]]:
+    """For each column of codes that has any results: their reader, and the columns that it takes."""
     readers = {}
-    for column, sources in of_codes.items():
-        notations = {key: notation for key, source in sources.items() if (notation := surveyed.get(source))}
-        if notations:
-            readers[column] = dataset.value_reader(f"{name} values", notations), sources
+    for column, sources in _value_columns(table).items():
+        if notations := {key: surveyed[source] for key, source in sources.items() if source in surveyed}:
+            readers[column] = encoder.value_reader(f"{name} values", notations), sources
     return readers
 
 
-def _records(db: Connection, name: str, recipe: Recipe, with_values: bool, dataset: Dataset) -> Iterator[Rows]:
+def _records(
+    db: Connection, name: str, where: str, recipe: Recipe, plan: TablePlan, encoder: Encoder
+) -> Iterator[Rows]:
     table = recipe.tables[name]
     columns = queries.code_columns(table)
     reasons = list(queries.reasons(table))
-    rows = dataset.account[f"{name} rows"]
-    values = Tally()
-    number = dataset.feeds.add_table(name, table.is_feed) if columns else 0
-    if len(columns) > 1:
-        dataset.account[f"{name} codes"] = values
+    rows = encoder.line(f"{name} rows")
+    values = encoder.line(f"{name} codes") if len(columns) > 1 else Tally()
     wanted = ["_dropped"]
     if columns:
         wanted += ["_subject_id", "_time", "_status", *(column for column, *_ in columns)]
-    readers = _value_readers(db, name, recipe, dataset) if with_values else {}
+    readers = _value_readers(name, table, plan.notations, encoder)
     wanted += sorted({source for _, sources in readers.values() for source in sources.values()})
-    for batch in batches(db, queries.records(name, table, wanted)):
+    for batch in batches(db, queries.records(name, table, wanted, where)):
         dropped = batch["_dropped"].to_numpy()
         kept, *lost = np.bincount(dropped, minlength=len(reasons) + 1).tolist()
         rows.kept += kept
@@ -95,15 +117,15 @@ def _records(db: Connection, name: str, recipe: Recipe, with_values: bool, datas
                 coded = batch.select(["_subject_id", "_time", "_status", column]).filter(wanted_here)
                 subject, time, status, code = coded.columns
                 code = qualified(code, status, recipe.statuses)
-                numbers = dataset.codebook.encode(code, codes.modality)
+                numbers = encoder.codebook.encode(code, codes.modality)
                 results = None
                 if column in readers:
                     reader, sources = readers[column]
                     cells = {key: batch[source].filter(wanted_here) for key, source in sources.items()}
                     results = reader.read(cells)
                     for key in sorted(cells.keys() & RESULT_COLUMNS):
-                        numbers = qualified_by_result(numbers, code, cells[key], dataset.codebook)
-                yield Rows.of(subject, time, numbers, table=number, values=results)
+                        numbers = qualified_by_result(numbers, code, cells[key], encoder.codebook)
+                yield Rows.of(subject, time, numbers, table=plan.feed, values=results)
 
 
 def _sexes(written: pa.Array, name: str, recipe: Recipe) -> pa.Array:
@@ -115,8 +137,8 @@ def _sexes(written: pa.Array, name: str, recipe: Recipe) -> pa.Array:
     return pa.DictionaryArray.from_arrays(written.indices, [f"Gender/{sex}" for sex in sexes])
 
 
-def _coverage(db: Connection, name: str, dataset: Dataset) -> Iterator[Rows]:
-    tally = dataset.account[f"{name} periods"] = Tally()
+def _coverage(db: Connection, name: str, encoder: Encoder) -> Iterator[Rows]:
+    tally = encoder.line(f"{name} periods")
     for batch in batches(db, queries.periods(name)):
         listed = pc.sum(batch["listed"], min_count=0).as_py()
         backwards = batch["backwards"].true_count

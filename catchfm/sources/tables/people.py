@@ -10,16 +10,18 @@ import pyarrow.parquet as pq
 from catchfm.errors import UserError
 from catchfm.sources.codes import attribute_name, modality, spell
 from catchfm.sources.dataset import Dataset
+from catchfm.sources.encoder import Encoder
 from catchfm.sources.events import ATTRIBUTE, FEMALE
 from catchfm.sources.notation import survey
 from catchfm.sources.rows import Rows
 from catchfm.sources.tables import queries
 from catchfm.sources.tables.block import BLOCK_ROWS
 from catchfm.sources.tables.columns import checked_places, plain
-from catchfm.sources.tables.extract import Connection, batches
+from catchfm.sources.tables.extract import batches
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import column_names, read_blocks
 from catchfm.sources.tables.recipe import PEOPLE, Codes, Recipe, TableSpec
+from catchfm.sources.tables.staged import Connection
 
 _PERSON_ID = "person_id"  # its name in the table of data.people
 _BARE_BOUND = r"(start|begin|end|stop|from|to)_?(date|dt)?"
@@ -101,17 +103,17 @@ def person_columns(recipe: Recipe, files: dict[str, list[File]], dataset: Datase
 
 
 def attribute_events(
-    db: Connection, name: str, columns: dict[str, str], recipe: Recipe, dataset: Dataset
+    db: Connection, name: str, columns: dict[str, str], recipe: Recipe, encoder: Encoder
 ) -> Iterator[Rows]:
     beside = [queries.written(name, other) for other in recipe.tables[name].others]
     for attribute, column in columns.items():
         where = f"Column {attribute} of table {name}"
         notation = survey(db, queries.written(name, column), where, recipe.decimal, beside, keep_rare=True)
         if notation is None:
-            dataset.notes.append(f"{where} is empty.")
+            encoder.notes.append(f"{where} is empty.")
             continue
-        reader = dataset.value_reader(f"{name} attributes", {"numeric_value": notation})
-        number = dataset.codebook.number(ATTRIBUTE + attribute)
+        reader = encoder.value_reader(f"{name} attributes", {"numeric_value": notation})
+        number = encoder.codebook.number(ATTRIBUTE + attribute)
         for batch in batches(db, queries.attribute(name, column)):
             values = reader.read({"numeric_value": batch["written"]})
             yield Rows.of(batch["_subject_id"], batch["since"], np.full(len(batch), number, np.int32), values=values)

@@ -61,13 +61,18 @@ def reasons(table: TableSpec) -> dict[str, str]:
     return found
 
 
-def staged_view(table_name: str, files: str, empty: Mapping[str, str]) -> str:
-    """Columns that are `empty`, each with its type, are constants, so that DuckDB skips all that is made from them."""
+def staged_views(table_name: str, files: list[str], empty: Mapping[str, str]) -> str:
+    """The table, and for our own use the same with each row's place.
+
+    Columns that are `empty`, each with its type, are constants, so that DuckDB skips all that is made from them.
+    """
     constants = ", ".join(f"NULL::{kind} AS {name(column)}" for column, kind in empty.items())
+    placed = name(table_name + " placed")
     return f"""
-        CREATE OR REPLACE VIEW {name(table_name)} AS
-        SELECT * {f"REPLACE ({constants})" if empty else ""}
-        FROM read_parquet({literal(files)}, hive_partitioning = false)
+        CREATE OR REPLACE VIEW {placed} AS
+        SELECT * {f"REPLACE ({constants})" if empty else ""}, file_index AS _file, file_row_number AS _row
+        FROM read_parquet([{", ".join(map(literal, files))}], hive_partitioning = false);
+        CREATE OR REPLACE VIEW {name(table_name)} AS SELECT * EXCLUDE (_file, _row) FROM {placed}
     """
 
 
@@ -131,7 +136,7 @@ def _with_columns(table_name: str, recipe: Recipe, made: dict[str, str]) -> str:
         if _may_read(" ".join([*made.values(), joined]), alias, recipe.tables[other]):
             condition = f"{name(alias)}._key = {_key(by, table)}"
             joined = f"LEFT JOIN {name(other + ' by key')} AS {name(alias)} ON {condition} {joined}"
-    return f"SELECT own.*, {selected} FROM {name(table_name)} AS own {joined}"
+    return f"SELECT own.*, {selected} FROM {name(table_name + ' placed')} AS own {joined}"
 
 
 def _may_read(sql: str, alias: str, joined: TableSpec) -> bool:
@@ -152,24 +157,24 @@ def by_key_view(table_name: str, exposed: list[str]) -> str:
     """
 
 
-def records(table_name: str, table: TableSpec, columns: list[str]) -> str:
-    """A patient's number is looked up in the table `_ids`, which is several times as fast as hashing each row."""
-    rows = name(table_name + " rows")
+def records(table_name: str, table: TableSpec, columns: list[str], where: str) -> str:
+    """A patient's number is looked up in `_ids`, which is several times as fast as hashing each row."""
+    rows = f"(FROM {name(table_name + ' rows')} WHERE {where})"
     if table.subject_id and not table.parent and "_subject_id" in columns:
         rows = f"""(
-            SELECT own.* REPLACE (_ids.subject_id AS _subject_id)
-            FROM {rows} AS own LEFT JOIN _ids ON _ids.source_id = own._source_id
+            SELECT own.* REPLACE (ids.subject_id AS _subject_id)
+            FROM {rows} AS own LEFT JOIN ({source_ids([table_name])}) AS ids ON ids.source_id = own._source_id
         )"""
     return f"SELECT {', '.join(columns)} FROM {rows}"
 
 
-def facts(table_name: str, table: TableSpec, role: str) -> str:
+def facts(table_name: str, table: TableSpec, role: str, where: str = "true") -> str:
     """A fact may be on every row, so a patient's ID is numbered only once the rows are counted."""
     patient, number = ("_subject_id", "patient") if table.parent else ("_source_id", "_numbered(patient)")
     return f"""
         WITH counted AS (
             SELECT {patient} AS patient, _{role} AS fact, count(*)::INTEGER AS votes FROM {name(table_name + " rows")}
-            WHERE _dropped = 0 AND _{role} IS NOT NULL
+            WHERE _dropped = 0 AND _{role} IS NOT NULL AND {where}
             GROUP BY ALL
         )
         SELECT {number} AS _subject_id, fact, votes FROM counted
@@ -210,12 +215,18 @@ def latest_rows(table_name: str, columns: dict[str, str]) -> str:
     """
 
 
-def source_ids(table_names: list[str]) -> str:
-    ids = " UNION ALL ".join(f"SELECT _source_id FROM {name(table + ' ids')}" for table in table_names)
+def list_ids(table_name: str, where: str) -> str:
+    """Rows for `_ids`."""
     return f"""
-        WITH ids AS (SELECT DISTINCT _source_id FROM ({ids}) WHERE _source_id IS NOT NULL)
-        SELECT _numbered(_source_id) AS subject_id, _source_id AS source_id FROM ids
+        SELECT {literal(table_name)} AS listed_in, _numbered(_source_id) AS subject_id, _source_id AS source_id
+        FROM (SELECT DISTINCT _source_id FROM {name(table_name + " ids")} WHERE _source_id IS NOT NULL AND {where})
     """
+
+
+def source_ids(table_names: list[str]) -> str:
+    return (
+        f"SELECT DISTINCT subject_id, source_id FROM _ids WHERE listed_in IN ({', '.join(map(literal, table_names))})"
+    )
 
 
 def _filled(text: str, values: dict[str, str]) -> str:

@@ -1,37 +1,35 @@
 """A recipe's tables to a dataset: find the files, stage them, query them, and group the events by patient."""
 
-import glob
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from threading import Event
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm.base import storage
-from catchfm.base.database import connect
-from catchfm.base.progress import progress
-from catchfm.errors import FULL_DISK, UserError, is_full_disk
-from catchfm.sources.account import Tally
+from catchfm.base.partitions import Work
+from catchfm.errors import UserError
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
-from catchfm.sources.rows import Rows, by_patient
+from catchfm.sources.encoder import Encoder
+from catchfm.sources.rows import Rows
 from catchfm.sources.splits import checked_splits
 from catchfm.sources.tables import people, queries
-from catchfm.sources.tables.extract import Connection, batches, table_events
+from catchfm.sources.tables.extract import TablePlan, batches, plan_table, table_events
 from catchfm.sources.tables.files import File, find_files
 from catchfm.sources.tables.recipe import PEOPLE, Recipe, TableSpec, load_recipe
-from catchfm.sources.tables.staging import stage, staged_schema
+from catchfm.sources.tables.staged import Connection, Slice, StagedTables, define_ids, explained
+from catchfm.sources.tables.staging import StagedFile, stage
 from catchfm.sources.tables.warehouse import Warehouse
 
 _READER_GB = 0.4
+_STAGED = "staged.parquet"
+_IDS = "ids.parquet"
 
 
 @dataclass(frozen=True)
@@ -39,12 +37,12 @@ class Staged:
     """The columns that the recipe reads, copied from the source."""
 
     digest: Callable[[], str]  # of all that the events will be made from
-    write_events: Callable[[], None]
+    write_events: Callable[[Work], None]
 
 
 @contextmanager
 def staged_tables(
-    data: DataConfig, root: Path, paths: list[Path], people_paths: list[Path], dataset: Dataset
+    data: DataConfig, root: Path, paths: list[Path], people_paths: list[Path], dataset: Dataset, reading: Work
 ) -> Iterator[Staged]:
     """From the database at data.path, or else from these files below `root`."""
     recipe = load_recipe(data)
@@ -56,28 +54,34 @@ def staged_tables(
         warehouse = stack.enter_context(closing(Warehouse(data))) if data.is_database else None
         files = _inputs(data, warehouse, root, paths, people_paths, recipe, dataset)
         person_columns = people.person_columns(recipe, files, dataset)
-        scratch = Path(stack.enter_context(TemporaryDirectory(dir=dataset.folder, prefix=".staged-")))
-        db = stack.enter_context(connect(scratch, data.memory_gb, confined=True))
+        tables = StagedTables(recipe, data, reading.files)
+        tables.write_columns()
         # The views come first, so that a mistake in a recipe shows before hours of reading.
-        with _explained(data):
-            db.execute("SET preserve_insertion_order = false")
-            folders = _define_views(db, recipe, scratch)
-            with warehouse.snapshot(list(chain(*files.values()))) if warehouse else nullcontext():
-                empty = _stage(files, folders, recipe, data, dataset)
-            for name, folder in folders.items():
-                _view_staged(db, name, folder, empty[name])
+        db = stack.enter_context(tables.kept_open())
+        with warehouse.snapshot(list(chain(*files.values()))) if warehouse else nullcontext():
+            _stage(db, files, tables, dataset, reading)
 
         def digest() -> str:
-            content = storage.content_digest(scratch, sorted(scratch.glob("*/*.parquet")))
+            content = storage.content_digest(reading.files, chain(*tables.files.values()))
             return storage.digest(content, repr(person_columns), repr(dataset.account), dataset.notes)
 
-        def write_events() -> None:
-            with _explained(data), closing(db):
-                present = [name for name in files if files[name] and recipe.tables[name].has_patients]
+        def write_events(work: Work) -> None:
+            present = [name for name in files if files[name] and recipe.tables[name].has_patients]
+            pieces = tables.pieces(present)
+            with explained(data):
+                listing = replace(reading, scheduler=work.scheduler)
+                ids = [
+                    part.folder / _IDS for part in listing.map("Listing patients", partial(_list_ids, tables), pieces)
+                ]
+                define_ids(db, ids)
                 _identify(db, present, recipe, dataset)
                 people.write_people(db, person_columns.reported, dataset)
-                rows = _events(db, present, recipe, person_columns.attributes, data.values, dataset)
-                dataset.write_events(by_patient(rows, scratch, dataset.codebook.codes))
+                plans = {
+                    name: plan_table(db, name, recipe, person_columns.attributes.get(name, {}), data.values, dataset)
+                    for name in present
+                }
+                read = partial(_events, tables, plans)
+                dataset.written = dataset.partitioner(work).by_hash(read, list(zip(pieces, ids, strict=True)))
                 _annotate(db, recipe, dataset)
 
         yield Staged(digest, write_events)
@@ -131,66 +135,36 @@ def _people_files(root: Path, paths: list[Path], recipe: Recipe) -> list[File]:
     return files
 
 
-def _define_views(db: Connection, recipe: Recipe, scratch: Path) -> dict[str, Path]:
-    """Each table is a view of a folder, which starts with an empty file that gives its columns."""
-    db.execute(queries.SUBJECT_ID)
-    looked_up = {lookup.table for table in recipe.tables.values() for lookup in table.lookups.values()}
-    folders = {name: scratch / str(number) for number, name in enumerate(recipe.tables)}
-    for name, table in recipe.tables.items():
-        folders[name].mkdir()
-        pq.write_table(staged_schema(table).empty_table(), folders[name] / "columns.parquet")
-        _view_staged(db, name, folders[name], [])
-        db.execute(queries.rows_view(name, recipe))
-        db.execute(queries.ids_view(name, recipe))
-        if table.key:
-            db.execute(queries.by_key_view(name, table.columns if name in looked_up else []))
-    return folders
-
-
-def _view_staged(db: Connection, name: str, folder: Path, empty: list[pa.Field]) -> None:
-    kinds = {column.name: "VARCHAR" if column.type == pa.string() else "TIMESTAMP" for column in empty}
-    db.execute(queries.staged_view(name, glob.escape(str(folder.resolve())) + "/*.parquet", kinds))
-
-
-def _stage(
-    files: dict[str, list[File]], folders: dict[str, Path], recipe: Recipe, data: DataConfig, dataset: Dataset
-) -> dict[str, list[pa.Field]]:
-    """Returns each table's empty columns."""
-    empty = {name: list(staged_schema(table)) for name, table in recipe.tables.items()}
+def _stage(db: Connection, files: dict[str, list[File]], tables: StagedTables, dataset: Dataset, work: Work) -> None:
+    data = tables.data
     jobs = [(name, file) for name in files for file in files[name]]
-    stop = Event()
     readers = 1 if data.is_database else max(1, min(pa.cpu_count(), int(data.memory_gb / _READER_GB)))
-    pool = ThreadPoolExecutor(readers)
-    try:
-        staged = [
-            pool.submit(stage, file, name, recipe, data.drop_bad_dates, folders[name] / f"{number}.parquet", stop)
-            for number, (name, file) in enumerate(jobs)
-        ]
-        with progress(
-            "Reading tables" if data.is_database else "Reading files", sum(file.size for _, file in jobs)
-        ) as advance:
-            for (name, file), job in zip(jobs, staged, strict=True):
-                tally, bad_dates, filled = job.result()
-                empty[name] = [column for column in empty[name] if column.name not in filled]
-                if recipe.tables[name].has_patients:
-                    dataset.account.setdefault(f"{name} rows", Tally()).add(tally)
-                for column in bad_dates.keys() & recipe.tables[name].partial_dates:
-                    dataset.notes.append(
-                        f"{bad_dates[column]:,} bad date(s) in {column} of {file.name} were left empty."
-                    )
-                advance(file.size)
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
-    return empty
+    label = "Reading tables" if data.is_database else "Reading files"
+    parts = work.map(label, partial(_stage_file, tables.recipe, data), jobs, readers)
+    for (name, file), part in zip(jobs, parts, strict=True):
+        tally, bad_dates, filled = part.result()
+        table = tables.recipe.tables[name]
+        tables.files.setdefault(name, {})[part.folder / _STAGED] = tally.read - tally.dropped.total()
+        tables.filled.setdefault(name, set()).update(filled)
+        if table.has_patients:
+            dataset.line(f"{name} rows").add(tally)
+        for column in bad_dates.keys() & table.partial_dates:
+            dataset.notes.append(f"{bad_dates[column]:,} bad date(s) in {column} of {file.name} were left empty.")
+    for name in tables.files:
+        tables.define(db, name)
+
+
+def _stage_file(recipe: Recipe, data: DataConfig, job: tuple[str, File], folder: Path) -> StagedFile:
+    name, file = job
+    with explained(data):
+        return stage(file, name, recipe, data.drop_bad_dates, folder / _STAGED)
 
 
 def _identify(db: Connection, present: list[str], recipe: Recipe, dataset: Dataset) -> None:
     with_ids = [name for name in present if recipe.tables[name].subject_id]
     if PEOPLE in with_ids:
         people.check_people_match(db, [name for name in with_ids if name != PEOPLE], dataset)
-    db.execute(f"CREATE TABLE _ids AS {queries.source_ids(with_ids)}")
-    ids = dataset.source_ids = db.table("_ids").to_arrow_table()
+    ids = dataset.source_ids = db.sql(queries.source_ids(with_ids)).to_arrow_table()
     if len(ids["subject_id"].unique()) < len(ids):
         raise UserError("Two patient IDs map to the same integer: replace the IDs with integers of your own.")
     coded = [name for name in with_ids if recipe.tables[name].codes]
@@ -211,32 +185,23 @@ def _annotate(db: Connection, recipe: Recipe, dataset: Dataset) -> None:
             dataset.codebook.annotate(batch.to_pylist())
 
 
+def _list_ids(tables: StagedTables, piece: list[Slice], folder: Path) -> None:
+    selects = [
+        queries.list_ids(each.table, each.where) for each in piece if tables.recipe.tables[each.table].subject_id
+    ]
+    with tables.connected() as db:
+        none = "SELECT '' AS listed_in, 0::BIGINT AS subject_id, '' AS source_id WHERE false"
+        pq.write_table(db.sql(" UNION ALL ".join(selects or [none])).to_arrow_table(), folder / _IDS)
+
+
 def _events(
-    db: Connection,
-    present: list[str],
-    recipe: Recipe,
-    attributes: dict[str, dict[str, str]],
-    with_values: bool,
-    dataset: Dataset,
+    tables: StagedTables, plans: dict[str, TablePlan], piece: tuple[list[Slice], Path], encoder: Encoder
 ) -> Iterator[Rows]:
-    for name in present:
-        yield from table_events(db, name, recipe, with_values, dataset)
-        yield from people.attribute_events(db, name, attributes.get(name, {}), recipe, dataset)
-
-
-@contextmanager
-def _explained(data: DataConfig) -> Iterator[None]:
-    """Only the messages of DuckDB that come before any row is read are safe to show."""
-    try:
-        yield
-    except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
-        raise UserError(f"The SQL in the recipe {data.source} is wrong: {str(error).splitlines()[0]}") from None
-    except (duckdb.Error, OSError, pa.ArrowException) as error:
-        if "Out of Memory" in str(error):
-            raise UserError(f"data.memory_gb={data.memory_gb} is too little for these tables: raise it.") from None
-        if is_full_disk(error):
-            raise UserError(FULL_DISK) from None
-        raise UserError(
-            f"The SQL in the recipe {data.source} failed on the data ({type(error).__name__}): "
-            "list date columns under dates, and use try_cast for numbers."
-        ) from None
+    slices, ids = piece
+    with tables.connected() as db:
+        define_ids(db, [ids])
+        for each in slices:
+            plan = plans[each.table]
+            yield from table_events(db, each, tables.recipe, plan, encoder)
+            if each.is_first:
+                yield from people.attribute_events(db, each.table, plan.attributes, tables.recipe, encoder)

@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import takewhile
 from pathlib import Path
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from catchfm.base.limits import CODE_LIST_BYTES, require_within
+from catchfm.base.partitions import stop_if_cancelled
 from catchfm.errors import UserError
 from catchfm.sources.account import Tally
 from catchfm.sources.codes import CHECK_CODES
@@ -49,7 +48,7 @@ class StagedFile(NamedTuple):
     filled: set[str]  # the columns that hold anything
 
 
-def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path, stop: Event) -> StagedFile:
+def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path) -> StagedFile:
     table = recipe.tables[name]
     schema = staged_schema(table)
     dates = DateReader(recipe.date_format)
@@ -62,7 +61,8 @@ def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: P
     first_bad: dict[str, tuple[int, str]] = {}  # the line, and the file's name for the column
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
     with _parquet_writer(target, schema) as write:
-        for block in takewhile(lambda _: not stop.is_set(), blocks):
+        for block in blocks:
+            stop_if_cancelled()
             tally.read += len(block.lines) + block.skipped
             tally.dropped["empty or a header"] += block.skipped
             if not len(block.lines):
