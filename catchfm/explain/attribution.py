@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from captum.attr import GradientShap, IntegratedGradients, LayerDeepLiftShap
+from captum.attr import GradientShap, LayerDeepLiftShap
 from lightning.pytorch.utilities.seed import isolate_rng
 from scipy import sparse
-from torch import Tensor
 
 from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.ragged import batches_of
@@ -17,15 +17,12 @@ from catchfm.data.samples import Histories, Samples
 from catchfm.errors import UserError
 from catchfm.explain.columns import by_event
 from catchfm.explain.deletion import leave_one_out_effects, shapley_values
+from catchfm.explain.integration import completeness_error, gauss_integral, refined_integral
 from catchfm.explain.paths import ArrayPaths, GradientPath, paths_of
 from catchfm.training.combination import Combination
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.plugin import Plugin
 
-TOLERANCE = 0.02
-# The error is a share of the change in log-odds, or of this much where the change is smaller.
-MIN_CHANGE = 0.05
-_STEPS = (12, 24, 48, 96, 192, 384, 768)
 _QUICK_STEPS = 3
 _DRAWS = 64
 _ORDERS = 2
@@ -45,7 +42,7 @@ class Attribution:
         cls, histories: Histories, events: np.ndarray, total: np.ndarray, start: np.ndarray, end: np.ndarray
     ) -> "Attribution":
         """`total` is the sum of a method's contributions, which should be the change from `start` to `end`."""
-        error = np.abs(total - (end - start)) / np.maximum(np.abs(end - start), MIN_CHANGE)
+        error = completeness_error(total, end - start)
         remainder = start + total - np.bincount(histories.sample, events, len(histories))
         return cls(events=events, remainder=remainder, log_odds=end, error=error)
 
@@ -93,7 +90,7 @@ class Explainer:
             return np.sum([weight * explainer.ranking(histories) for weight, explainer in self._members], 0)
         if self.method == "integrated_gradients":
             path = self._paths(histories)
-            return path.by_event(_integrate(path, _QUICK_STEPS))
+            return path.by_event(gauss_integral(path, _QUICK_STEPS))
         if self.method == "shapley_sampling":
             patient_codes = PatientCodes.of(histories)
             return patient_codes.share_among_events(leave_one_out_effects(self.score, histories, patient_codes))
@@ -127,21 +124,13 @@ class Explainer:
         start = self.score(histories.emptied())
         return Attribution.of(histories, patient_codes.share_among_events(values), total, start, self.score(histories))
 
-    def _integrated_gradients(self, histories: Histories, level: int = 0) -> Attribution:
-        """Samples that miss the tolerance are done again with twice the steps."""
-        result = self._along_path(histories, lambda path: _integrate(path, _STEPS[level]))
-        rows = np.flatnonzero(result.error > TOLERANCE)
-        if len(rows) and level + 1 < len(_STEPS):
-            finer = self._integrated_gradients(histories.take(rows), level + 1)
-            result.events[histories.events_of(rows)] = finer.events
-            result.remainder[rows] = finer.remainder
-            result.log_odds[rows] = finer.log_odds
-            result.error[rows] = finer.error
-        return result
+    def _integrated_gradients(self, histories: Histories) -> Attribution:
+        integral = partial(refined_integral, path_of=lambda rows: self._paths(histories.take(rows)))
+        return self._along_path(histories, integral)
 
     def _gradient_shap(self, histories: Histories) -> Attribution:
-        def draw(path: GradientPath) -> np.ndarray:
-            shap = GradientShap(_summed(path))
+        def draw(path: GradientPath, *_: np.ndarray) -> np.ndarray:
+            shap = GradientShap(path.summed)
             with isolate_rng():
                 np.random.seed(0)  # Captum draws from the global generator
                 draws = [shap.attribute(path.end[None], path.start[None], n_samples=1) for _ in range(_DRAWS)]
@@ -150,7 +139,7 @@ class Explainer:
         return self._along_path(histories, draw)
 
     def _deep_lift_shap(self, histories: Histories) -> Attribution:
-        def lift(path: GradientPath) -> np.ndarray:
+        def lift(path: GradientPath, *_: np.ndarray) -> np.ndarray:
             # DeepLift is blind to functions that are not modules, such as a log of the counts, so it starts after them.
             network = self.model.network
             first = next(layer for layer in network.modules() if list(layer.parameters(recurse=False)))
@@ -163,22 +152,11 @@ class Explainer:
 
         return self._along_path(histories, lift)
 
-    def _along_path(self, histories: Histories, contributions: Callable[[GradientPath], np.ndarray]) -> Attribution:
+    def _along_path(self, histories: Histories, contributions: Callable[..., np.ndarray]) -> Attribution:
+        """`contributions` takes the path, and the log-odds at its start and its end."""
         path = self._paths(histories)
-        values = contributions(path) if path.end.numel() else np.zeros(0)
         with torch.no_grad():
             start = path.log_odds(path.start).cpu().double().numpy()
-        return Attribution.of(histories, path.by_event(values), path.by_sample(values), start, self.score(histories))
-
-
-def _summed(path: GradientPath) -> Callable[[Tensor], Tensor]:
-    """Captum wants a row for each example, which packed inputs lack. Samples are independent, so their sum will do."""
-    return lambda points: path.log_odds(points[0]).sum()[None]
-
-
-def _integrate(path: GradientPath, steps: int) -> np.ndarray:
-    if not path.end.numel():
-        return np.zeros(0)
-    method = IntegratedGradients(_summed(path))
-    values = method.attribute(path.end[None], path.start[None], n_steps=steps, internal_batch_size=1)
-    return values[0].detach().cpu().double().numpy()
+        end = self.score(histories)
+        values = contributions(path, start, end) if path.end.numel() else np.zeros(0)
+        return Attribution.of(histories, path.by_event(values), path.by_sample(values), start, end)

@@ -32,6 +32,11 @@ class GradientPath:
     end: Tensor
     by_event: Callable[[np.ndarray], np.ndarray]  # from contributions in the shape of a point
     by_sample: Callable[[np.ndarray], np.ndarray]
+    sample: np.ndarray  # of each row of a point, in rising order
+
+    def summed(self, points: Tensor) -> Tensor:
+        """Captum wants a row for each example, which packed inputs lack. Samples are independent, so a sum will do."""
+        return self.log_odds(points[0]).sum()[None]
 
 
 class _TaggedText(TextView):
@@ -57,7 +62,14 @@ class ArrayPaths:
     def __call__(self, histories: Histories) -> GradientPath:
         start, end = (self._model.on_device(self._view(each)).float() for each in (histories.emptied(), histories))
         events = partial(by_event, self._view, histories)
-        return GradientPath(self._network, start, end, events, lambda values: values.reshape(len(values), -1).sum(1))
+        return GradientPath(
+            self._network,
+            start,
+            end,
+            events,
+            lambda values: values.reshape(len(values), -1).sum(1),
+            np.arange(len(end)),
+        )
 
 
 class EmbeddingPaths:
@@ -101,7 +113,7 @@ class EmbeddingPaths:
 
         by_sample = partial(np.bincount, histories.sample, minlength=len(histories))
         end = torch.ones(count, device=self._model.device)
-        return GradientPath(log_odds, torch.zeros_like(end), end, np.asarray, by_sample)
+        return GradientPath(log_odds, torch.zeros_like(end), end, np.asarray, by_sample, histories.sample)
 
     def _tagged(self, histories: Histories) -> Any:
         tags = np.arange(1, len(histories.codes) + 1) << _ID_BITS

@@ -11,19 +11,21 @@ import pyarrow.compute as pc
 from catchfm.data.patient_codes import PatientCodes
 from catchfm.data.views.descriptions import described
 from catchfm.errors import UserError
-from catchfm.explain.attribution import TOLERANCE, Explainer
+from catchfm.explain.attribution import Explainer
 from catchfm.explain.charts import timeline
+from catchfm.explain.integration import TOLERANCE
 from catchfm.explain.people import ExplainedRun
 from catchfm.explain.wording import Wording
 from catchfm.report.pages import write_page
 from catchfm.report.tables import write_csv
+from catchfm.sources.tables.id_files import listed_ids
 
 
-def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, method: str | None) -> float:
+def write_person(run: ExplainedRun, out: Path, shown_id: str, *, as_of: str, method: str | None) -> float:
     """Write person.csv and person.html, which only their owner can read, and return the completeness error."""
     explainer = Explainer(run.model, method)
     everyone = run.eligible(as_of)
-    row = pc.index(everyone.rows["source_id"], source_id).as_py()
+    row = _row_of(shown_id, everyone.rows["source_id"])
     if row < 0:
         raise UserError(
             f"None of the {len(everyone):,} people eligible as of {as_of} has that ID. "
@@ -63,3 +65,10 @@ def write_person(run: ExplainedRun, out: Path, source_id: str, *, as_of: str, me
         timeline=timeline(days[dated], result.events[dated], named.take(history.codes[dated])) if dated.any() else None,
     )
     return float(result.error[0])
+
+
+def _row_of(shown_id: str, source_ids: pa.ChunkedArray) -> int:
+    """By the ID itself, or as the list's file or a spreadsheet shows it. -1 if nobody has it."""
+    row = pc.index(source_ids, shown_id).as_py()
+    unquoted = pa.array([shown_id.strip().strip('"')])
+    return row if row >= 0 else pc.index(source_ids, listed_ids(unquoted, "--person")[0].as_py() or "").as_py()

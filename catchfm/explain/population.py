@@ -14,8 +14,9 @@ from catchfm.data.samples import Histories, Samples
 from catchfm.data.views.descriptions import described
 from catchfm.data.views.grid import GridView
 from catchfm.errors import UserError, unknown
-from catchfm.explain.attribution import TOLERANCE, Explainer
+from catchfm.explain.attribution import Explainer
 from catchfm.explain.charts import heat_maps
+from catchfm.explain.integration import TOLERANCE
 from catchfm.explain.people import ExplainedRun, People
 from catchfm.report.pages import write_page
 from catchfm.report.tables import write_csv

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 
 import numpy as np
@@ -14,6 +15,8 @@ from catchfm.explain.attribution import Explainer
 from catchfm.explain.columns import by_event
 from catchfm.explain.deletion import leave_one_out_effects, shapley_values
 from catchfm.explain.embeddings import Embedder
+from catchfm.explain.integration import refined_integral
+from catchfm.explain.paths import GradientPath
 from catchfm.explain.population import explain_population
 from catchfm.testing import planted
 from catchfm.training.gradient import GradientPlugin
@@ -101,6 +104,27 @@ def test_deep_lifts_silent_failure_is_reported(fitted):
     histories = samples.cut(np.flatnonzero(samples.labels)[1:5])
     assert Explainer(other, "deep_lift_shap")(histories).error.min() > 0.02
     assert Explainer(other)(histories).error.max() <= 0.02
+
+
+def test_steps_are_added_where_the_gradient_jumps_and_none_is_taken_twice():
+    kinks = torch.tensor([0.3, 0.97, 0.55, -1])
+    sample = np.array([0, 1, 1, 2])
+    steps = np.zeros(3)
+
+    def path_of(rows):
+        events = np.isin(sample, rows)
+        within = np.searchsorted(rows, sample[events])
+
+        def log_odds(gates):
+            steps[rows] += 1
+            return torch.zeros(len(rows)).index_add(0, torch.tensor(within), 10 * (gates - kinks[events]).relu())
+
+        end = torch.ones(len(within))
+        return GradientPath(log_odds, 0 * end, end, np.asarray, partial(np.bincount, within), within)
+
+    values = refined_integral(path_of(np.arange(3)), np.array([0, 0, 10]), np.array([7, 4.8, 20]), path_of)
+    np.testing.assert_allclose(values, [7, 0.3, 4.5, 10], atol=0.15)
+    assert steps[2] == 12 < steps[1] < 20
 
 
 def test_a_method_that_the_model_lacks_is_refused(fitted):

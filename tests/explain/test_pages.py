@@ -4,6 +4,7 @@ import shutil
 import stat
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
@@ -12,7 +13,9 @@ from pyarrow import csv
 from catchfm.errors import UserError
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.people import ExplainedRun
+from catchfm.explain.person import _row_of
 from catchfm.explain.population import explain_population
+from catchfm.report.tables import write_csv
 from catchfm.testing import planted
 from catchfm.tools.attribute import command as attribute
 
@@ -91,3 +94,11 @@ def test_other_records_are_not_taken_for_the_runs_own(finished, tmp_path):
     pq.write_table(table.set_column(0, "subject_id", pc.add(table["subject_id"], 1)), file)
     with pytest.raises(UserError, match="not those that"):
         ExplainedRun(copy).of_split("held_out")
+
+
+def test_a_person_is_found_by_the_id_that_the_list_shows(tmp_path):
+    ids = pa.chunked_array([["007", "7", "-A1", "+44 20", "'quoted", "-12", "1234"]])
+    write_csv(tmp_path / "list.csv", pa.table({"subject_id": ids}))
+    for row, shown in enumerate((tmp_path / "list.csv").read_text().splitlines()[1:]):
+        assert _row_of(shown, ids) == _row_of(shown.strip('"'), ids) == _row_of(ids[row].as_py(), ids) == row
+    assert [_row_of(shown, ids) for shown in ("1,234", " 7.0", "07", "")] == [6, 1, -1, -1]

@@ -30,10 +30,13 @@ def read_id_file(
         if len(block.lines):
             require_exact(block.columns["subject_id"], str(path))
             columns = {name: as_text(values) for name, values in block.columns.items()}
-            # The apostrophe is what keeps a spreadsheet from running an ID as a formula.
-            ids = pc.replace_substring_regex(columns["subject_id"], r"^'(\s*[=+@-])", r"\1")
-            parts.append(pa.table(columns | {"subject_id": canonical_ids(ids, str(path))}))
+            parts.append(pa.table(columns | {"subject_id": listed_ids(columns["subject_id"], str(path))}))
     return pa.concat_tables(parts, promote_options="default").filter(pc.field("subject_id").is_valid())
+
+
+def listed_ids(shown: pa.Array, where: str) -> pa.Array:
+    """The source's IDs, from those of a list. An apostrophe there keeps a spreadsheet from running one as a formula."""
+    return canonical_ids(pc.replace_substring_regex(as_text(shown), r"^'(\s*[=+@-])", r"\1"), where)
 
 
 def require_known_ids(named: pa.Array, events: Events, path: Path) -> None:
