@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from lightgbm import LGBMClassifier
 from safetensors.torch import load_file
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
@@ -92,6 +93,19 @@ def test_the_probe_is_scikit_learns_grid_search(kind):
     np.testing.assert_allclose(risk, expected.predict_proba(scaled[80:])[:, 1], rtol=1e-5)
 
 
+def test_the_trees_skip_only_fits_that_would_repeat():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(90, 3))
+    labels = x[:, 0] * x[:, 1] + random.normal(size=90) > 0
+    every = [
+        LGBMClassifier(min_child_samples=1, verbose=-1, **settings).fit(x[:50], labels[:50]).booster_.predict(x)
+        for settings in heads.GRIDS["gbm"]
+    ]
+    fitted = [risk(x) for risk in heads._boosted(x[:50], labels[:50])]
+    assert len(fitted) < len(every)
+    assert {risk.tobytes() for risk in fitted} == {risk.tobytes() for risk in every}
+
+
 def test_intervals_resample_patients():
     random = np.random.default_rng(0)
     labels = random.random(300) < 0.3
@@ -105,8 +119,7 @@ def test_intervals_resample_patients():
 
 def test_ehrshots_files_to_the_leaderboard(decoder, assets, tmp_path, monkeypatch):
     for head in ("gbm", "forest"):
-        model, grid = heads.HEADS[head]
-        monkeypatch.setitem(heads.HEADS, head, (model, grid[:1]))
+        monkeypatch.setitem(heads.GRIDS, head, heads.GRIDS[head][:1])
     methods = ["probe", "fine_tune", "logistic", "gbm", "forest"]
     settings = [*on(assets), "train.max_steps=20", "evaluation.resamples=20"]
     said = few_shot(decoder, settings, tmp_path, methods=methods, ks=[ALL, 2], replicates=5)
