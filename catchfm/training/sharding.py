@@ -13,6 +13,8 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
+from catchfm.base.rank_watch import watch_children, watch_parent
+
 
 class ShardingStrategy(ModelParallelStrategy):
     """Each of `replicas` copies of the weights is spread over `shards` neighbouring ranks."""
@@ -22,6 +24,12 @@ class ShardingStrategy(ModelParallelStrategy):
         super().__init__(data_parallel_size=replicas, tensor_parallel_size=shards)
         self.replicas = replicas
         self.shards = shards
+        watch_parent()
+
+    def setup_environment(self) -> None:
+        """Lightning has just started any further ranks. Its own watch on them kills this process without a word."""
+        watch_children(getattr(self.launcher, "procs", ()))
+        super().setup_environment()
 
     @property
     def fsdp_mesh(self) -> DeviceMesh:

@@ -54,6 +54,7 @@ _NOISE = (
     "does not have many workers",
     "configure_optimizers` returned `None`",
     "treespec, LeafSpec",
+    "nn.functional.all_gather is deprecated",
     "returned a view tensor",
     "`tensorboardX` has been removed",
     "smaller than the logging interval",
