@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from catchfm.base.outputs import require_writable
 from catchfm.base.readings import one_reading
 from catchfm.errors import UserError
 
@@ -63,9 +64,11 @@ class Run:
         self, settings: "Overrides" = (), *, out: str | Path, recalibrate: bool = False, new_patients: bool = False
     ) -> "Run":
         """Test the model on other records or another cohort, as `catchfm evaluate` does."""
+        folder = Path(out).expanduser()
+        require_writable(folder)
+
         from catchfm.runs.tasks import evaluate_tasks
 
-        folder = Path(out).expanduser()
         evaluate_tasks(self.path, settings, folder, recalibrate=recalibrate, new_patients=new_patients)
         return Run(folder)
 
@@ -73,11 +76,14 @@ class Run:
 @one_reading()
 def run(config: str | Path | None = None, settings: "Overrides" = (), *, out: str | Path | None = None) -> Run:
     """Train and evaluate, as `catchfm run` does. `config` is a YAML file or a shipped config's name."""
-    from catchfm import pipeline
-    from catchfm.config import load_config, parse_overrides
+    from catchfm.config import parse_overrides
+    from catchfm.runs.preflight import checked_config
 
     given = parse_overrides(settings) | ({} if out is None else {"out": out})
-    resolved = load_config(str(config) if config else None, given)
+    resolved = checked_config(str(config) if config else None, given)
+
+    from catchfm import pipeline
+
     pipeline.run(resolved)
     return Run(Path(resolved.out).expanduser())
 
@@ -94,6 +100,8 @@ def compare(
     runs: Iterable[str | PathLike[str]], *, out: str | Path, comparators: Mapping[str, str | Path] | None = None
 ) -> "pa.Table":
     """Put runs side by side, as `catchfm compare` does, and return what compare.csv holds."""
+    require_writable(Path(out))
+
     from catchfm.runs.compare import compare_tasks
 
     files: dict[str, str | None] = {name: str(file) for name, file in (comparators or {}).items()}

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 from catchfm import __version__, api, tools
+from catchfm.base.outputs import require_writable
 from catchfm.base.readings import one_reading
 from catchfm.errors import FULL_DISK, Stopped, UserError, is_full_disk
 
@@ -78,13 +79,15 @@ def run(
 
     The same command resumes a stopped run.
     """
-    from catchfm.config import load_config
-
-    settings = load_config(config, with_out(overrides, out))
     if dry_run:
+        from catchfm.config import load_config
         from catchfm.runs.plan import print_plan
 
-        return print_plan(settings)
+        return print_plan(load_config(config, with_out(overrides, out)))
+
+    from catchfm.runs.preflight import checked_config
+
+    settings = checked_config(config, with_out(overrides, out))
 
     from catchfm import pipeline
     from catchfm.base.ranks import FIRST_RANK
@@ -110,6 +113,7 @@ def convert(overrides: DataOverrides = None, config: ConfigFile = None, out: Out
     if "out" not in parse_overrides(overrides):
         raise UserError("convert needs out=DIR, the folder to write the dataset to.")
     settings = load_config(config, overrides, with_model=False)
+    require_writable(Path(settings.out).expanduser().resolve().parent)  # it is built beside its place
     print_account(convert.convert(settings.data, Path(settings.out).expanduser()))
     print(f"Results: {settings.out}")
 
@@ -135,6 +139,7 @@ def prepare(
 
     settings = load_config(config, with_out(overrides, out), with_model=False)
     folder = RunFolder(Path(settings.out).expanduser())
+    require_writable(folder.path)
     exporter = Exporter(settings, export) if export else None
     with folder.claimed():
         if folder.has_results:
@@ -179,6 +184,7 @@ def score(
     from catchfm.base.ranks import FIRST_RANK
     from catchfm.scoring.ranking import require_replaceable
 
+    require_writable(out.parent)
     require_replaceable(out.expanduser())
     ranking = api.load(run).score(
         as_of, overrides or (), threshold=threshold, top=top, reasons=reasons, previous=previous, exclude=exclude
@@ -295,8 +301,11 @@ def _status_of(application: typer.Typer) -> int:
     except SystemExit as end:
         return int(end.code or 0)
     except Exception as error:
+        from catchfm.base.rank_watch import exit_for_lost_rank, is_lost_rank
         from catchfm.base.ranks import FIRST_RANK
 
+        if is_lost_rank(error):
+            exit_for_lost_rank()
         if not (is_full_disk(error) or isinstance(error, UserError | OSError)):
             raise
         if isinstance(error, Stopped) and not FIRST_RANK:

@@ -27,6 +27,8 @@ from catchfm.training.registry import plugin_class
 Overrides = Sequence[str] | Mapping[str, Any]
 _EXTENSIONS = ("callbacks", "logger")  # keys of `trainer`
 _TEXT_OR_LIST = ("cohort.task", "cohort.labels")
+# In place of a plugin's defaults, ones with which no schedule of the user's can clash.
+_NO_SCHEDULE = {phase: {"warmup": 0, "decay": 0} for phase in ("pretrain", "train")}
 
 
 @dataclass
@@ -81,10 +83,7 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
         {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed, "task": None}},
         {"cohort": recipes.read("design", str(design))},
     ]
-    if with_model:
-        if not (model := _get(values, "model", "name")):
-            raise UserError("Name a model, with --config or model.name. `catchfm list` shows both.")
-        layers.insert(0, plugin_class(str(model)).defaults)
+    layers.insert(0, plugin_class(_get(values, "model", "name")).defaults if with_model else _NO_SCHEDULE)
     # Callbacks and loggers may be objects, which OmegaConf cannot hold.
     trainer = values["trainer"] if isinstance(values.get("trainer"), dict) else {}
     extensions = {key: trainer.pop(key) for key in _EXTENSIONS if key in trainer}

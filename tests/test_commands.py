@@ -1,5 +1,7 @@
 """The commands, as whole processes."""
 
+import errno
+import io
 import json
 import os
 import subprocess
@@ -7,11 +9,13 @@ import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 from typer.testing import CliRunner
 
 from catchfm import __version__
+from catchfm.base import outputs
 from catchfm.cli import app_with_tools
-from catchfm.errors import FULL_DISK
+from catchfm.errors import FULL_DISK, UserError
 
 SMALL = "data.patients=600", "data.simulator.incidence_scale=4", "data.simulator.visit_rate=0.3"
 
@@ -50,6 +54,56 @@ def test_out_may_be_an_option_as_well_as_a_key(tmp_path, monkeypatch):
 def test_a_mistake_gets_one_sentence(tmp_path):
     done, _ = command(tmp_path, "prepare", "cohort.tsk=lung")
     assert (done.returncode, done.stderr) == (1, "Error: Unknown key 'cohort.tsk'. Did you mean 'cohort.task'?")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (["model.name=fmm"], "Did you mean 'fm'"),
+        (["data.source=table", "data.path=claims.csv"], "cannot be read as dates, the first on line 3"),
+    ],
+)
+def test_run_names_a_mistake_before_it_loads_torch(tmp_path, mistake, message):
+    (tmp_path / "claims.csv").write_text("subject_id,time,code\n1,2015-01-31,A\n1,2015-02-31,A\n")
+    done, modules = command(tmp_path, "run", "--config", "fm_tiny", *mistake)
+    assert message in done.stderr
+    assert "torch" not in modules
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "run --config lightgbm --out",
+        "convert --out",
+        "prepare --out",
+        "prepare --export",
+        "score . --out",
+        "evaluate . --out",
+        "compare . . --out",
+        "attribute . --out",
+        "sparse_features . --out",
+        "export . --embeddings",
+        "export . --hugging-face",
+        "few_shot . --out",
+        "map_codes . --out",
+        "study --config lightgbm --out",
+        "scaling_laws --flops 1e9 --out",
+    ],
+)
+def test_every_command_checks_its_out_before_the_work(tmp_path, monkeypatch, arguments):
+    def read_only(dir, **_):
+        if dir.name == "read-only":
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        return io.BytesIO()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(outputs, "TemporaryFile", read_only)  # permissions would not stop root
+    (tmp_path / "model.json").touch()
+    (tmp_path / "read-only").mkdir()
+    for out, message in {"read-only/new/out": "Read-only file system", "model.json/out": "is a file"}.items():
+        with pytest.raises(UserError, match=message):
+            CliRunner().invoke(app_with_tools(), [*arguments.split(), out], catch_exceptions=False)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["model.json", "read-only"]
 
 
 def test_a_full_disk_gets_one_sentence_and_leaves_no_dataset(tmp_path):

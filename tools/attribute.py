@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from catchfm.base.outputs import require_writable
 from catchfm.cli import DataOverrides, TrainedRun, run_tool
 
 
@@ -32,6 +33,8 @@ def command(
 
     With --person, show the visits behind one person's risk.
     """
+    require_writable(out or run)
+
     from catchfm.explain.people import ExplainedRun
     from catchfm.explain.person import write_person
     from catchfm.explain.population import write_population

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from catchfm.base.outputs import require_writable
 from catchfm.cli import DataOverrides, TrainedRun, run_tool
 from catchfm.errors import UserError
 
@@ -23,6 +24,8 @@ def command(
     """Write patient embeddings or a Hugging Face checkpoint."""
     if not embeddings and not hugging_face:
         raise UserError("Give --embeddings FILE.parquet, --hugging-face DIR or both.")
+    for folder in filter(None, [embeddings and embeddings.parent, hugging_face]):
+        require_writable(folder)
 
     from catchfm.explain.export import export_checkpoints, export_embeddings
     from catchfm.explain.people import ExplainedRun

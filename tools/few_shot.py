@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from catchfm.base.outputs import require_writable
 from catchfm.cli import Overrides, TrainedRun, run_tool
 from catchfm.errors import UserError
 
@@ -35,6 +36,7 @@ def command(
         raise UserError(
             f"--k must be numbers or `all` with commas between them, such as 8,32,all, not '{k}'."
         ) from None
+    require_writable(out)
 
     from catchfm.transfer.few_shot import few_shot
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from catchfm.base.outputs import require_writable
 from catchfm.cli import DataOverrides, TrainedRun, run_tool
 
 
@@ -34,6 +35,8 @@ def command(
 
     It writes a CSV to review, and then to give as vocabulary.code_map.
     """
+    require_writable(out)
+
     from catchfm.transfer.proposal import map_codes
 
     print(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from catchfm.base.outputs import require_writable
 from catchfm.cli import Overrides, run_tool
 from catchfm.errors import UserError
 
@@ -30,6 +31,8 @@ def command(
     corpus_tokens: Annotated[float | None, Option(metavar="N", min=1, help="The tokens there are for it.")] = None,
 ) -> None:
     """Find how the best size and tokens grow with compute."""
+    require_writable(out)
+
     from catchfm import pipeline
     from catchfm.base import storage
     from catchfm.base.progress import console

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from catchfm.base.outputs import require_writable
 from catchfm.cli import DataOverrides, run_tool
 
 
@@ -23,6 +24,8 @@ def command(
 
     They come from TopK sparse autoencoders, fitted on patient embeddings.
     """
+    require_writable(out or run)
+
     from catchfm.explain.people import ExplainedRun
     from catchfm.explain.sparse_features import SparseSettings, write_sparse_features
 

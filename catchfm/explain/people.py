@@ -81,8 +81,6 @@ class ExplainedRun:
         if folder.resolve().is_relative_to(self.saved.path.resolve()):
             self.saved.verify()  # a folder that is no model has an error of its own
             raise UserError("A model folder must hold nothing about patients. Write to another folder.")
-        if folder.is_file():
-            raise UserError(f"{folder} is a file. Give a folder for the results.")
         return folder
 
     def context(self, people: People) -> dict[str, Any]:

@@ -50,8 +50,6 @@ def compare(runs: list[Path], out: Path, comparators: dict[str, Scores] | None =
     folders = [run.resolve() for run in runs]
     if len(folders) < (1 if comparators else 2) or len(set(folders)) < len(folders):
         raise UserError("Give two or more different run folders to compare, each once, or one and a --comparator.")
-    if out.is_file():
-        raise UserError(f"--out must be a folder, and {out} is a file.")
     shared = commonpath([folder.parent for folder in folders])
     named = {str(folder.relative_to(shared)): _read(run) for folder, run in zip(folders, runs, strict=True)}
     reference, first = next(iter(named.items()))

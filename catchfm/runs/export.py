@@ -7,6 +7,7 @@ from typing import Any
 
 from catchfm import __version__
 from catchfm.base import storage, urls
+from catchfm.base.outputs import require_writable
 from catchfm.base.progress import progress
 from catchfm.cohort.build import load_splits
 from catchfm.cohort.config import CohortConfig, as_list
@@ -35,6 +36,7 @@ class Exporter:
             raise UserError("--export takes a folder, or s3://bucket/prefix.")
         if not self._upload:
             storage.require_new_folder(self._folder, "--export")
+            require_writable(self._folder.resolve().parent)
 
     def write(self, data: Prepared, folder: RunFolder) -> None:
         """Export the entries of the cache that were opened under the claim on this folder."""

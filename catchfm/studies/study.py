@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from catchfm.base import storage
+from catchfm.base.outputs import require_writable
 from catchfm.base.progress import console
 from catchfm.config import Overrides, parse_overrides, recorded, without_extensions
 from catchfm.errors import Stopped, UserError
@@ -37,6 +38,7 @@ def run_study(
     """
     given = parse_overrides(overrides)
     root = Path(given.pop("out", "runs/studies")).expanduser().resolve()
+    require_writable(root)
     study = load_study(name, options or {}, small)
     stand_in = root / "tiny-language-model"
     lines = cells(study, given, stand_in)

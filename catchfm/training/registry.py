@@ -20,15 +20,22 @@ def plugin_modules() -> dict[str, str]:
     return {point.name: point.module for point in entry_points(group=GROUP)} | built_in
 
 
+def plugin_module(name: object) -> str:
+    """That of the plugin which model.name names."""
+    modules = plugin_modules()
+    if not name:
+        raise UserError("Name a model, with --config or model.name. `catchfm list` shows both.")
+    if str(name) not in modules:
+        raise unknown("model", str(name), modules)
+    return modules[str(name)]
+
+
 def plugin_class(name: str) -> "type[Plugin]":
     """The one Plugin subclass that the named module defines."""
     from catchfm.training.plugin import Plugin
 
-    modules = plugin_modules()
-    if name not in modules:
-        raise unknown("model", name, modules)
     try:
-        module = import_module(modules[name])
+        module = import_module(plugin_module(name))
     except ImportError as error:
         raise UserError(f"The plugin '{name}' cannot be loaded: {error}. Install what it needs.") from None
     classes = [value for value in vars(module).values() if isinstance(value, type) and issubclass(value, Plugin)]

@@ -42,7 +42,7 @@ def few_shot(
     """Write the results in `out`, and return the main ones in words. `benchmark` is one of EHRSHOT's task folders."""
     saved = SavedModel(RunFolder(path).earliest_model)
     weights = saved.network
-    _check(weights, methods, ks, replicates, out)
+    _check(weights, methods, ks, replicates)
     run = RunFolder(saved.path.resolve().parent)
     fitted_on = FittedOn.load(run.fitted_on)
     own = config_of_run(run.path, (), "few_shot", ())
@@ -100,7 +100,7 @@ def few_shot(
     return write_results(out, measure(risks, labels, patients, config.evaluation.resamples, config.seed), facts)
 
 
-def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], replicates: int, out: Path) -> None:
+def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], replicates: int) -> None:
     name = weights.card["plugin"]
     for method in methods:
         if method not in METHODS:
@@ -111,8 +111,6 @@ def _check(weights: SavedModel, methods: Sequence[str], ks: Sequence[int], repli
             )
     if replicates < 1 or not ks or any(k < 1 and k != ALL for k in ks):
         raise UserError("--replicates and each --k must be 1 or more.")
-    if out.is_file():
-        raise UserError(f"--out must be a folder, and {out} is a file.")
 
 
 def _config(run: RunFolder, overrides: Overrides, out: Path, benchmark: Path | None) -> tuple[Config, Path | None]:

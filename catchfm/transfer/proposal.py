@@ -57,8 +57,8 @@ def map_codes(
 ) -> str:
     """Write code_map.csv and code_map.html in `out`, and return the coverage in words."""
     file = out / "code_map.csv"
-    if file.exists() or out.is_file():
-        raise UserError(f"{file if file.exists() else out} exists, and may hold a review: choose another --out.")
+    if file.exists():
+        raise UserError(f"{file} exists, and may hold a review: choose another --out.")
     if min_similarity is not None and not 0 < min_similarity <= 1:
         raise UserError(f"--min-similarity must be above 0 and at most 1, not {min_similarity}.")
     for modality in set(leave_out) - set(MODALITIES):

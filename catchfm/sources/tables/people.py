@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from catchfm.errors import UserError
+from catchfm.sources.attributes import Attributes
 from catchfm.sources.codes import attribute_name, modality, spell
 from catchfm.sources.dataset import Dataset
 from catchfm.sources.encoder import Encoder
@@ -68,10 +69,9 @@ def share_columns(recipe: Recipe, file: File) -> None:
     _require_both_bounds(people, {column: header[place] for column, place in found.items()}, file)
 
 
-def person_columns(recipe: Recipe, files: dict[str, list[File]], dataset: Dataset) -> PersonColumns:
+def person_columns(recipe: Recipe, files: dict[str, list[File]], attributes: Attributes) -> PersonColumns:
     """Add to the recipe's tables the columns that people.parquet and the attributes need."""
     found = PersonColumns()
-    attributes = dataset.attributes
     present = {name: table for name, table in recipe.tables.items() if files[name] and table.subject_id}
     undated = {name: table for name, table in present.items() if table.is_undated}
     if attributes.enabled:

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from catchfm.base import storage
 from catchfm.base.partitions import Work
 from catchfm.errors import UserError
+from catchfm.sources.attributes import Attributes
 from catchfm.sources.config import DataConfig
 from catchfm.sources.dataset import Dataset
 from catchfm.sources.encoder import Encoder
@@ -52,8 +53,8 @@ def staged_tables(
     dataset.distinct = recipe.distinct
     with ExitStack() as stack:
         warehouse = stack.enter_context(closing(Warehouse(data))) if data.is_database else None
-        files = _inputs(data, warehouse, root, paths, people_paths, recipe, dataset)
-        person_columns = people.person_columns(recipe, files, dataset)
+        files = _inputs(data, warehouse, root, paths, people_paths, recipe, dataset.notes)
+        person_columns = people.person_columns(recipe, files, dataset.attributes)
         tables = StagedTables(recipe, data, reading.files)
         tables.write_columns()
         # The views come first, so that a mistake in a recipe shows before hours of reading.
@@ -87,6 +88,16 @@ def staged_tables(
         yield Staged(digest, write_events)
 
 
+def check_openings(data: DataConfig, root: Path, paths: list[Path], people_paths: list[Path]) -> None:
+    """Refuse what the recipe, the files' names and the start of each table's first file show to be wrong."""
+    recipe = load_recipe(data)
+    files = _inputs(data, None, root, paths, people_paths, recipe, [])
+    people.person_columns(recipe, files, Attributes(data.attributes, data.values))
+    for name in filter(files.get, files):
+        with explained(data):
+            stage(files[name][0], name, recipe, data.drop_bad_dates, pa.MockOutputStream(), opening_only=True)
+
+
 def _inputs(
     data: DataConfig,
     warehouse: Warehouse | None,
@@ -94,7 +105,7 @@ def _inputs(
     paths: list[Path],
     people_paths: list[Path],
     recipe: Recipe,
-    dataset: Dataset,
+    notes: list[str],
 ) -> dict[str, list[File]]:
     """The files or relations of each of the recipe's tables."""
     tables = {name: table for name, table in recipe.tables.items() if name != PEOPLE}
@@ -106,10 +117,10 @@ def _inputs(
         files, unused = find_files(root, paths, tables)
         _require_tables(files, tables, f"{root} has no file")
     if absent := [name for name in files if not files[name]]:
-        dataset.notes.append(f"No {'table' if warehouse else 'file'} was found for: {', '.join(absent)}.")
+        notes.append(f"No {'table' if warehouse else 'file'} was found for: {', '.join(absent)}.")
     if unused:
         more = f" and {len(unused) - 3:,} more" if len(unused) > 3 else ""
-        dataset.notes.append(f"Not read, as the recipe has no table of that name: {', '.join(unused[:3])}{more}.")
+        notes.append(f"Not read, as the recipe has no table of that name: {', '.join(unused[:3])}{more}.")
     files = {name: [] if tables[name].for_values and not data.values else found for name, found in files.items()}
     if data.people:
         files[PEOPLE] = members or _people_files(Path(data.people).expanduser(), people_paths, recipe)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,8 @@ _PADDING = " \t\r\n\0\xa0\u3000\u200b\ufeff"
 _EMPTY = pa.array(NOTHING)
 _DIAGNOSIS = r"(?i)(^|[^a-z\d])([a-z]\d\d|\d{3})"
 
+Target: TypeAlias = "Path | pa.NativeFile"
+
 
 def staged_schema(table: TableSpec) -> pa.Schema:
     dated = {*table.dates, *table.partial_dates}
@@ -48,7 +50,10 @@ class StagedFile(NamedTuple):
     filled: set[str]  # the columns that hold anything
 
 
-def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Path) -> StagedFile:
+def stage(
+    file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: Target, *, opening_only: bool = False
+) -> StagedFile:
+    """With `opening_only` it stops after one block, unless there are bad dates to count for the refusal."""
     table = recipe.tables[name]
     schema = staged_schema(table)
     dates = DateReader(recipe.date_format)
@@ -85,6 +90,8 @@ def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: P
             rows = pa.table([columns.get(f.name, pa.nulls(len(empty), f.type)) for f in schema], schema=schema)
             tally.dropped.update({"empty or a header": int(empty.sum()), "with a bad date": int(undated.sum())})
             write(rows.filter(~(empty | undated)) if (empty | undated).any() else rows)
+            if opening_only and (drop_bad_dates or not bad):
+                break
     if bad and not drop_bad_dates:
         column = min(first_bad, key=first_bad.__getitem__)
         line, header = first_bad[column]
@@ -97,7 +104,7 @@ def stage(file: File, name: str, recipe: Recipe, drop_bad_dates: bool, target: P
 
 
 @contextmanager
-def _parquet_writer(target: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+def _parquet_writer(target: Target, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
     """One block is written while the next is read."""
     with pq.ParquetWriter(target, schema, write_statistics=False) as writer, ThreadPoolExecutor(1) as thread:
         writing = thread.submit(lambda: None)
