@@ -18,7 +18,7 @@ _SHAPES = {
     "NHIORDER": re.compile(r"\d{5}[A-Z]"),
 }
 _DECIMAL_COMMA = re.compile(r"(?<![\w.])(E?\d{2,3}|[A-Z]\d[\dA-Z]),(\d\d?|\d{2,3}[A-Z])(?![\w.])")
-_ICD_TOKEN = re.compile(r"(\W*)(\w+(?:\.\w+)*)")
+_ICD_TOKEN = re.compile(r"(?<!\W)(\W*+)(\w+(?:\.\w+)*)")
 _LIST_MARKS = re.compile(r"""[\s,;|/()\[\]{}'"]+""")
 
 _NO_WORDS = {"NA", "NAN", "NULL", "NONE", "AND", "C"}  # gaps in a printed list, and R's c()
@@ -82,7 +82,7 @@ def icd_items(cell: str) -> list[tuple[str, str]]:
             in_words = True
     if items:
         return items
-    return [("", joined if re.fullmatch(r"[\w.]+", joined) else cell.strip("[]{}()'\",;| "))]
+    return [("", joined if re.fullmatch(r"[\w.]+", joined) else cell.strip("[]{}()'\",;|/ \t\r\n"))]
 
 
 def _qualifier(words_before: str, value: str, after: str) -> str:

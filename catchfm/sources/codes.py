@@ -196,9 +196,9 @@ def _read_value(system: str, value: str, double_slash: bool) -> list[Reading]:
 
 
 def _read_icd(label: str, qualifier: str, value: str) -> Reading:
+    value = re.sub(r"^(\d{4,5})\.0$", r"\1", value).rstrip(".")  # 1629 as pandas writes it, and as numpy does
     if not value:
         return _certain("")
-    value = re.sub(r"^(\d{4,5})\.0$", r"\1", value)  # 1629 as pandas writes it
     candidates = tuple(qualifier + code for code in icd.candidates(label, value))
     return Reading(candidates, value if label in icd.GUESSES else "")
 

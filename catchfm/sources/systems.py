@@ -118,7 +118,7 @@ def split_named(code: str, names: Mapping[str, str]) -> tuple[str | None, str]:
 
 def _split_uri(code: str) -> tuple[str | None, str]:
     """A step of the path names the system, as in http://hl7.org/fhir/sid/icd-10-cm/C34.90."""
-    for step in reversed(list(re.finditer(r"([^/|#]+)[/|#]+", code))):
+    for step in reversed(list(re.finditer(r"(?<![^/|#])([^/|#]++)[/|#]+", code))):
         system = usual_name(step[1])
         if system == "SNOMED":
             return system, re.sub(r"^(id/|\d+/version/\d+/|\d+/)", "", code[step.end() :])  # an edition may follow

@@ -38,10 +38,15 @@ def test_the_time_is_taken_as_written(clock):
 
 
 @pytest.mark.parametrize(
-    "text", ["2010-02-30", "20101301", "04/03/10", "40241", "2010", "0099-03-04", "soon", "4 Foo 2010"]
+    "text",
+    ["2010-02-30", "20101301", "04/03/10", "40241", "2010", "0099-03-04", "soon", "4 Foo 2010", "2010-03-04 25:00 PM"],
 )
 def test_what_is_no_date_is_bad(text):
     assert read("2010-03-04", text) == ["2010-03-04", "bad"]
+
+
+def test_an_hour_alone_is_read_beside_other_spellings_too():
+    assert read("2010-03-04T08", "4 Mar 2010") == [*read("2010-03-04T08"), "2010-03-04"]
 
 
 def test_the_order_of_day_and_month_must_be_proved_or_stated():

@@ -111,6 +111,7 @@ def _parse(text: pa.Array, patterns: list[str], partial: bool) -> np.ndarray:
             return from_typed(text.cast(pa.timestamp("us")))
     micros = np.where(pc.match_substring_regex(text, _PLACEHOLDER).to_numpy(zero_copy_only=False), NO_TIME, BAD)
     left = np.flatnonzero(micros == BAD)
+    text = pc.replace_substring_regex(text, r"^(\d{4}-\d\d-\d\d[ T]\d\d)$", r"\1:00")  # an hour alone, as above
     for pattern in patterns:
         parts = pc.extract_regex(text.take(left), f"(?i)^{pattern}{_CLOCK}$")
         matched = parts.is_valid().to_numpy(zero_copy_only=False)
@@ -139,10 +140,10 @@ def _assemble(parts: pa.StructArray, partial: bool) -> np.ndarray:
         month = np.where(month == 0, 1, month)
         day = np.maximum(day, 1)
     half = pc.binary_join_element_wise(text["before"], text["after"], "").to_numpy(zero_copy_only=False)
+    is_time = (hour < 24) & (minute < 60) & (second < 60)
     hour = np.where(half == "", hour, hour % 12 + 12 * ((half == "pm") | (half == "下午")))
     first = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
     days = first.astype("datetime64[D]") + (day - 1).astype(np.int64)
-    valid = (days.astype("datetime64[M]") == first) & (month >= 1) & (month <= 12) & (hour < 24) & (minute < 60)
-    valid &= (second < 60) & (year > 0)
+    valid = (days.astype("datetime64[M]") == first) & (month >= 1) & (month <= 12) & (year > 0) & is_time
     clock = np.minimum(np.rint((hour * 3600 + minute * 60 + second) * 1e6).astype(np.int64), DAY - 1)
     return np.where(valid, _in_range(days.astype(np.int64) * DAY + clock), BAD)
