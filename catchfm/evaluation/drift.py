@@ -118,7 +118,8 @@ class ProfileCounter:
 
     def __init__(self, codes: list[str]) -> None:
         self._codes = codes
-        self._systems, self._system_of_id = np.unique([_input_name(code) for code in codes], return_inverse=True)
+        names = np.array([_input_name(code) for code in codes], object)  # as text, each would be as wide as the widest
+        self._systems, self._system_of_id = np.unique(names, return_inverse=True)
 
     def count(self, histories: Histories) -> ProfileCounts:
         common = histories.codes <= _COMMONEST

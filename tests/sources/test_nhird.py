@@ -1,7 +1,10 @@
 from functools import cache
 from pathlib import Path
 
+import pytest
+
 from catchfm.base import recipes
+from catchfm.sources.tables import formats
 from tests.sources.reading import about, converted, dropped, listed, write
 
 KEY = {"FEE_YM": "200903", "APPL_TYPE": "1", "HOSP_ID": "H1", "APPL_DATE": "20090405", "CASE_TYPE": "1"}
@@ -75,7 +78,10 @@ def test_fixed_width_tables_join_and_are_dated_when_known(tmp_path):
     assert events.info["outcomes_from"] == "2001-01-01"
 
 
-def test_hwdc_as_csv_and_sas_turns_to_icd_10_in_2016(tmp_path):
+@pytest.mark.parametrize("cells_in_a_read", [15, 1000])
+def test_hwdc_as_csv_and_sas_turns_to_icd_10_in_2016(tmp_path, monkeypatch, cells_in_a_read):
+    monkeypatch.setattr(formats, "_SAS_CELLS", cells_in_a_read)
+    monkeypatch.setattr(formats, "BLOCK_ROWS", 1)
     sas = Path(__file__).parent / "data" / "h_nhi_opdte10703_10.sas7bdat"
     files = {
         sas.name: sas.read_bytes(),

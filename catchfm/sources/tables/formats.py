@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
+from threading import Lock
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,11 @@ from catchfm.sources.tables.fixed_width import Layouts, read_fixed_width
 from catchfm.sources.tables.header import find_header, infer_header, opening_lines
 from catchfm.sources.tables.recipe import TableSpec
 from catchfm.sources.tables.warehouse import Relation
+
+# Each read of ReadStat's walks the file again, so it takes as many cells as a reader has memory for. pandas can
+# stream a file, but it reads the rows that SAS has marked as deleted.
+_SAS_CELLS = 6_000_000
+_one_sas_read = Lock()  # its cells are Python objects, so several reads at once would only take more memory
 
 
 def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | None = None) -> Iterator[RowBlock]:
@@ -91,8 +97,7 @@ def _read_parquet(file: File, table: TableSpec) -> Iterator[RowBlock]:
             for batch in gathered(
                 parquet.iter_batches(PIECE_ROWS, columns=list(set(headers.values())), use_threads=False)
             ):
-                columns = {column: batch[name] for column, name in headers.items()}
-                yield RowBlock(columns, row + np.arange(len(batch)), headers=headers)
+                yield RowBlock(_renamed(batch, headers), row + np.arange(len(batch)), headers=headers)
                 row += len(batch)
     except (pa.ArrowException, OSError):
         raise UserError(f"{file} is cut short, damaged or not Parquet: copy it again.") from None
@@ -105,17 +110,24 @@ def _read_sas(file: File, table: TableSpec) -> Iterator[RowBlock]:
         names = _sas_names(file)
         headers = {column: names[place] for column, place in checked_places(names, table, file).items()}
         wanted = list(set(headers.values()))
-        for offset in count(0, BLOCK_ROWS):
-            values, _ = pyreadstat.read_sas7bdat(
-                file.path, usecols=wanted, row_offset=offset, row_limit=BLOCK_ROWS, output_format="dict"
-            )
-            columns = {column: pa.array(values[name], from_pandas=True) for column, name in headers.items()}
-            rows = len(values[wanted[0]])
-            yield RowBlock(columns, offset + 1 + np.arange(rows), headers=headers)
-            if rows < BLOCK_ROWS:
+        most_rows = _SAS_CELLS // len(wanted)
+        for offset in count(0, most_rows):
+            with _one_sas_read:
+                values, _ = pyreadstat.read_sas7bdat(
+                    file.path, usecols=wanted, row_offset=offset, row_limit=most_rows, output_format="dict"
+                )
+                rows = pa.record_batch({name: pa.array(values.pop(name), from_pandas=True) for name in wanted})
+            for start in range(0, len(rows), BLOCK_ROWS):
+                block = rows.slice(start, BLOCK_ROWS)
+                yield RowBlock(_renamed(block, headers), offset + start + 1 + np.arange(len(block)), headers=headers)
+            if len(rows) < most_rows:
                 return
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError):
         raise UserError(f"{file} is cut short, damaged or not SAS7BDAT: copy it again, or export it as CSV.") from None
+
+
+def _renamed(rows: pa.RecordBatch, headers: dict[str, str]) -> dict[str, pa.Array]:
+    return {column: rows[name] for column, name in headers.items()}
 
 
 def _sas_names(file: File) -> list[str]:
