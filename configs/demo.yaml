@@ -1,8 +1,4 @@
-# Pretrains, fine-tunes and reports on simulated records, in under three minutes on two cores.
-base: fm_tiny
+# Trains the recommended model on simulated records and reports on it, in about a minute.
+base: ensemble
 data:
   patients: 8000
-pretrain:
-  epochs: 0.5
-train:
-  epochs: 6

@@ -93,7 +93,7 @@ class BlockStream:
         self._view = view
         self._seed = seed
         self._repeat = repeat
-        self._lengths = _record_lengths(records, view) - 1  # a record's last token is only ever a target
+        self._lengths = record_lengths(records, view) - 1  # a record's last token is only ever a target
         self._order = lru_cache(2)(self._epoch_order)
         self.tokens = int(self._lengths.sum())
         self.items_per_epoch = self.tokens / view.context
@@ -143,7 +143,7 @@ def _spans(start: int, stop: int, period: int) -> list[tuple[int, int, int]]:
     return [(epoch, max(start - epoch * period, 0), min(stop - epoch * period, period)) for epoch in epochs]
 
 
-def _record_lengths(records: Samples, view: RecordView) -> np.ndarray:
+def record_lengths(records: Samples, view: RecordView) -> np.ndarray:
     def measure(folder: Path) -> None:
         lengths = np.zeros(len(records), np.int64)
         for rows, histories in records.stream():

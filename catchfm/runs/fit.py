@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.base import storage
+from catchfm.base import recipes, storage
 from catchfm.base.ranks import FIRST_RANK
 from catchfm.cohort.build import load_cohorts
+from catchfm.cohort.config import as_list
+from catchfm.cohort.tasks import ANY_CANCER, expand
 from catchfm.config import Config
 from catchfm.data.fitted_on import FittedOn
 from catchfm.data.samples import Samples
@@ -24,11 +26,14 @@ from catchfm.runs.members import member_configs
 from catchfm.runs.prepare import Prepared
 from catchfm.training import phases
 from catchfm.training.combination import Combination
-from catchfm.training.gradient import Decoder, Forecaster, Pretrainable
+from catchfm.training.forecaster import Forecaster
+from catchfm.training.gradient import Decoder, Pretrainable
 from catchfm.training.plugin import Plugin
 from catchfm.training.registry import plugin_class
 from catchfm.training.saved import SavedModel
 from catchfm.training.trainer import make_trainer
+
+_OTHER_OUTCOME = "other"
 
 
 def new_model(config: Config, vocabulary: Vocabulary) -> Plugin:
@@ -41,7 +46,21 @@ def pretrains(config: Config) -> bool:
 
 def learns_outcomes(config: Config) -> bool:
     """Whether its pretrained weights have seen what became of their patients."""
-    return any(_is_a(each, Forecaster) for each in _models(config))
+    return any(map(_forecasts, _models(config)))
+
+
+def has_learnt_task(weights: SavedModel, config: Config) -> bool:
+    """Whether a hazard head may have taught them its outcome. Only shipped tasks are known to differ from others."""
+    learnt = set(weights.learnt_outcomes)
+    own = set(_outcome_names(config))
+    return bool(learnt) and bool(learnt & own or _OTHER_OUTCOME in learnt | own)
+
+
+def _outcome_names(config: Config) -> list[str]:
+    if config.cohort.labels:
+        return [_OTHER_OUTCOME]
+    distinct = recipes.shipped("task").keys() - {ANY_CANCER}
+    return [task if task in distinct else _OTHER_OUTCOME for task in expand(as_list(config.cohort.task))]
 
 
 def earlier_vocabulary(config: Config) -> Vocabulary | None:
@@ -122,6 +141,8 @@ class Fitting:
     def vocabulary(self) -> Vocabulary:
         if earlier := earlier_vocabulary(self.config):
             return earlier
+        if self.folder.pretrained.exists():  # an older version may have drawn it from other patients
+            return SavedModel(self.folder.pretrained).vocabulary
         start = _start(self.config)
         known = start.vocabulary if start else Vocabulary.empty()
         # A code that comes only after all that the model learns from must count as unknown.
@@ -209,7 +230,7 @@ class Fitting:
             members = {name: member for name, member in member_configs(config).items() if pretrains(member)}
             saved = {name: self._pretrain(member, _member_job(job, name, member)) for name, member in members.items()}
             return phases.publish_pretrained(model, saved, job)
-        if isinstance(model, Forecaster):
+        if isinstance(model, Forecaster) and _forecasts(config):
             tasks = list((self.data.tasks or load_cohorts(self.data.events, config.data, config.cohort)).values())
             patients = {"train": self._learnt_from, "tuning": self.data.patients("tuning")}
             train, tuning = (
@@ -267,13 +288,17 @@ class Fitting:
         """For a model that learns outcomes: all who lie outside any task's labelled share, as records show labels."""
         fraction = self.config.train.label_fraction
         withheld = np.zeros(0, np.int64)
-        if fraction < 1 and learns_outcomes(self.config):
+        start = _start(self.config)
+        if fraction < 1 and (learns_outcomes(self.config) or (start and has_learnt_task(start, self.config))):
             for rows in (task.rows("train") for task in self.data.tasks.values()):
                 kept = labelled_share(rows, fraction, self.config.seed)
                 withheld = np.union1d(withheld, np.setdiff1d(rows["subject_id"], kept["subject_id"]))
         return pa.array(withheld)
 
     def _job(self, phase: str, start: SavedModel | None, result: Path) -> phases.PhaseJob:
+        learnt = set(start.learnt_outcomes if start else ())
+        if phase == "pretrain" and learns_outcomes(self.config):
+            learnt.update(_outcome_names(self.config))
         return phases.PhaseJob(
             plugin=self.config.model["name"],
             seed=self.config.seed,
@@ -283,6 +308,7 @@ class Fitting:
             logs=self.folder.path / "logs" / phase,
             result=result,
             specificity=self.config.evaluation.specificity,
+            learnt_outcomes=tuple(sorted(learnt)),
         )
 
 
@@ -293,6 +319,11 @@ def _models(config: Config) -> list[Config]:
 
 def _is_a(config: Config, base: type[Plugin]) -> bool:
     return issubclass(plugin_class(config.model["name"]), base)
+
+
+def _forecasts(config: Config) -> bool:
+    plugin = plugin_class(config.model["name"])
+    return issubclass(plugin, Forecaster) and plugin.forecasts(config.model_config)
 
 
 def _member_job(job: phases.PhaseJob, name: str, member: Config) -> phases.PhaseJob:
@@ -308,7 +339,9 @@ def _pretraining_summary(config: Config, saved: SavedModel) -> dict[str, Any]:
     state = saved.card["training"]
     _, last_loss = state["curves"]["tuning_loss"][-1]
     items = state["step"] * config.pretrain.batch_size
-    unit, count = ("tokens", items * model.record_view().context) if isinstance(model, Decoder) else ("records", items)
+    unit, count = "records", items
+    if isinstance(model, Decoder):
+        unit, count = "tokens", round(items * saved.card["features"].get("block_tokens", model.record_view().context))
     return {
         "loss": last_loss,
         "vocabulary_size": len(saved.vocabulary),

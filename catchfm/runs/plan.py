@@ -11,7 +11,6 @@ import torch
 
 from catchfm.base import recipes
 from catchfm.config import Config, load_config
-from catchfm.data.streams import BlockStream
 from catchfm.data.vocabulary import Vocabulary
 from catchfm.errors import UserError
 from catchfm.report.summary import plain_console, plain_table
@@ -86,12 +85,12 @@ def print_plan(config: Config) -> None:
     columns = {"This data": dict(rows)}
     notes = []
     if isinstance(model, Decoder):
-        items = BlockStream(data.records(config.cohort.pretrain_split, model.vocabulary), model.record_view(), 0)
+        blocks, tokens = model.pretraining_blocks(data.records(config.cohort.pretrain_split, model.vocabulary))
         sizes = {"This data": len(model.vocabulary)}
         if data.events.info["simulated"]:
             sizes["With NHIRD's vocabulary"] = NHIRD_CODES
-        columns = {name: rows | _decoder_rows(config, codes, items.items_per_epoch) for name, codes in sizes.items()}
-        if pretrains(config) and (note := budget_note(model, config.pretrain, items.items_per_epoch)):
+        columns = {name: rows | _decoder_rows(config, codes, blocks, tokens) for name, codes in sizes.items()}
+        if pretrains(config) and (note := budget_note(model, config.pretrain, blocks)):
             notes.append(note)
     table = plain_table(columns)
     for row in columns["This data"]:
@@ -113,14 +112,14 @@ def _data_rows(config: Config, data: Prepared, model: Plugin) -> dict[str, str]:
     return rows
 
 
-def _decoder_rows(config: Config, codes: int, blocks_per_epoch: float) -> dict[str, str]:
+def _decoder_rows(config: Config, codes: int, blocks_per_epoch: float, block_tokens: float) -> dict[str, str]:
     model = sized_model(config, codes)
     bf16 = str(config.trainer.get("precision", "bf16")).startswith("bf16")
     assert isinstance(model, Decoder)
     rows = {"Vocabulary": f"{codes:,}", "Weights": f"{_weights(config, codes):,}"}
     if pretrains(config):
         steps = model.steps(config.pretrain, blocks_per_epoch)
-        tokens = steps * config.pretrain.batch_size * model.record_view().context
+        tokens = round(steps * config.pretrain.batch_size * block_tokens)
         rows["Pretraining steps"] = f"{steps:,}"
         rows["Pretraining tokens"] = f"{tokens:,}"
         rows["Pretraining epochs"] = f"{steps * config.pretrain.batch_size / max(blocks_per_epoch, 1e-9):,.1f}"

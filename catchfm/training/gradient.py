@@ -18,14 +18,13 @@ from torch.utils.data import default_convert
 
 from catchfm.data.micro_batches import MicroBatchLimit
 from catchfm.data.samples import Histories, Samples
-from catchfm.data.streams import BlockStream, RecordView, Stream
+from catchfm.data.streams import BlockStream, RecordView
 from catchfm.training import sharding
 from catchfm.training.config import MAX_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
 from catchfm.training.execution import Execution
 from catchfm.training.footprint import Footprint, max_sequences
 from catchfm.training.hardware import Devices
 from catchfm.training.layers import LogOdds
-from catchfm.training.outcomes import FollowUp
 from catchfm.training.steps import Phase, TrainingSteps
 
 WEIGHTS = "weights.safetensors"
@@ -206,16 +205,6 @@ class Pretrainable(GradientPlugin):
         self.network.load_state_dict(state, assign=True)
 
 
-class Forecaster(Pretrainable):
-    """A model that pretrains a hazard head on the outcomes of all the run's tasks, and so has seen their labels."""
-
-    def outcome_stream(self, follow_up: FollowUp, seed: int) -> Stream:
-        raise NotImplementedError
-
-    def fit_pretraining_features(self, follow_up: FollowUp, start_from: Path | None) -> None:
-        """The first step of pretraining, as `fit_features` is of training."""
-
-
 class Decoder(Pretrainable):
     """A model that pretrains on the next token."""
 
@@ -227,11 +216,12 @@ class Decoder(Pretrainable):
     def record_view(self) -> RecordView:
         raise NotImplementedError
 
-    def pretraining_stream(self, records: Samples, seed: int) -> Stream:
-        """What pretraining learns from. Its loss on tuning is always that of plain blocks."""
-        return BlockStream(records, self.record_view(), seed)
+    def pretraining_blocks(self, records: Samples) -> tuple[float, float]:
+        """The blocks in an epoch, and the tokens in a block on average."""
+        view = self.record_view()
+        return BlockStream(records, view, seed=0).items_per_epoch, view.context
 
-    def flops(self, inputs: Any, targets: Tensor) -> float:
+    def flops(self, inputs: Any, targets: Any) -> float:
         """The FLOPs that pretraining does on this input, forward and backward, without recomputation."""
         raise NotImplementedError
 

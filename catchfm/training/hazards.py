@@ -19,8 +19,8 @@ from catchfm.training.layers import LogOdds
 PERIOD_EDGES_DAYS = (0, 182, 365, 730, 1826)
 PERIODS = len(PERIOD_EDGES_DAYS) - 1
 _MAX_LOG_RATE = 8
-_CONTROLS_PER_CASE = 10
-_MAX_CASES = 3000
+_CONTROLS_PER_CASE = 4
+_MAX_CASES = 1000
 
 
 class Futures(NamedTuple):

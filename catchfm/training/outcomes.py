@@ -89,9 +89,7 @@ class OutcomeStream:
         self.outcomes = follow_up.diagnosed.shape[1] + 1 + self._codes
 
     def load(self, start: int, stop: int) -> tuple[Any, Futures]:
-        epochs, places = np.divmod(np.arange(start, stop), len(self._follow_up.records))
-        drawn = [[each[places[epochs == epoch]] for each in self._draws(epoch)] for epoch in np.unique(epochs)]
-        rows, offsets = map(np.concatenate, zip(*drawn, strict=True))
+        rows, offsets = self.drawn(start, stop)
         histories = self._follow_up.records.cut(rows)
         last_days = self._follow_up.records.last_days[rows].astype(np.int64)
 
@@ -123,8 +121,14 @@ class OutcomeStream:
     def targets(self, start: int, stop: int) -> int:
         return stop - start
 
+    def drawn(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """Those items' records, and for each the share of a step by which its reads are moved."""
+        epochs, places = np.divmod(np.arange(start, stop), len(self._follow_up.records))
+        drawn = [[each[places[epochs == epoch]] for each in self._draws(epoch)] for epoch in np.unique(epochs)]
+        rows, offsets = map(np.concatenate, zip(*drawn, strict=True))
+        return rows, offsets
+
     def _epoch_draws(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        """The records in that epoch's order, and for each the share of a step by which its reads are moved."""
         rng = np.random.default_rng([self._seed, epoch])
         count = len(self._follow_up.records)
         return rng.permutation(count), rng.random(count)

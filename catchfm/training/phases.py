@@ -21,7 +21,8 @@ from catchfm.errors import UserError
 from catchfm.training.checkpoints import Checkpoints, TrainingState, written_together
 from catchfm.training.combination import Combination
 from catchfm.training.config import MAX_EPOCHS, PhaseConfig, PretrainConfig, TrainConfig
-from catchfm.training.gradient import Decoder, Forecaster, GradientPlugin
+from catchfm.training.forecaster import Forecaster
+from catchfm.training.gradient import Decoder, GradientPlugin
 from catchfm.training.hardware import Devices
 from catchfm.training.loop import fit_by_gradients
 from catchfm.training.outcomes import FollowUp
@@ -43,6 +44,7 @@ class PhaseJob:
     logs: Path
     result: Path
     specificity: float = 0.99  # at which sensitivity is measured on tuning
+    learnt_outcomes: tuple[str, ...] = ()  # the tasks whose outcomes a hazard head will have taught the weights
 
     @property
     def start_folder(self) -> Path | None:
@@ -70,12 +72,7 @@ def pretrain(model: Decoder, records: Samples, tuning: Samples, config: Pretrain
     if job.result.exists():
         return SavedModel(job.result)
     _require_records(records, tuning)
-    view = model.record_view()
-    stream = model.pretraining_stream(records, job.seed)
-    if note := budget_note(model, config, stream.items_per_epoch):
-        console.print(note)
-    tuning_stream = BlockStream(tuning, view, seed=0, repeat=False)
-    _fit_network(model, stream, tuning_stream, config, job, tokens_per_item=view.context)
+    _pretrain_decoder(model, BlockStream(records, model.record_view(), job.seed), records, tuning, config, job)
     return SavedModel(job.result)
 
 
@@ -87,8 +84,24 @@ def pretrain_on_outcomes(
         return SavedModel(job.result)
     _require_records(train.records, tuning.records)
     model.fit_pretraining_features(train, job.start_folder)
-    _fit_network(model, model.outcome_stream(train, job.seed), model.outcome_stream(tuning, 0), config, job)
+    stream = model.forecasting_stream(train, job.seed)
+    if isinstance(model, Decoder):
+        _pretrain_decoder(model, stream, train.records, tuning.records, config, job)
+    else:
+        _fit_network(model, stream, model.forecasting_stream(tuning, 0), config, job)
     return SavedModel(job.result)
+
+
+def _pretrain_decoder(
+    model: Decoder, stream: Stream, records: Samples, tuning: Samples, config: PretrainConfig, job: PhaseJob
+) -> None:
+    """Whatever else it learns, its loss on tuning is that of next codes."""
+    if note := budget_note(model, config, stream.items_per_epoch):
+        console.print(note)
+    _, block_tokens = model.pretraining_blocks(records)
+    model.features["block_tokens"] = block_tokens
+    tuning_stream = BlockStream(tuning, model.record_view(), seed=0, repeat=False)
+    _fit_network(model, stream, tuning_stream, config, job, tokens_per_item=block_tokens)
 
 
 def publish_pretrained(model: Combination, members: dict[str, SavedModel], job: PhaseJob) -> SavedModel:
@@ -204,7 +217,8 @@ def _start_job(model: Plugin, job: PhaseJob) -> tuple[Trainer, Callable[[Trainin
 
     def publish(state: TrainingState) -> None:
         with written_together(trainer, job.result) as folder:
-            save_model(model, job.plugin, asdict(state) | {"seconds": perf_counter() - started}, folder)
+            facts = {"seconds": perf_counter() - started, "learnt_outcomes": job.learnt_outcomes}
+            save_model(model, job.plugin, asdict(state) | facts, folder)
         if FIRST_RANK:
             storage.remove(job.checkpoints)
 

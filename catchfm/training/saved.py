@@ -69,6 +69,11 @@ class SavedModel:
     def config(self) -> Any:
         return typed(plugin_class(self.card["plugin"]).Config, self.card["config"], "model")
 
+    @property
+    def learnt_outcomes(self) -> tuple[str, ...]:
+        """The tasks whose outcomes a hazard head has taught these weights, or those that they started from."""
+        return tuple(self.card["training"].get("learnt_outcomes", ()))
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         self.verify()

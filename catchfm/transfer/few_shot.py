@@ -14,7 +14,7 @@ from catchfm.config import Config, Overrides, parse_overrides
 from catchfm.data.fitted_on import FittedOn
 from catchfm.errors import UserError, unknown
 from catchfm.runs.config import config_of_run
-from catchfm.runs.fit import learns_outcomes, without_patients
+from catchfm.runs.fit import has_learnt_task, without_patients
 from catchfm.runs.folder import RunFolder
 from catchfm.runs.members import member_configs
 from catchfm.runs.prepare import Prepared, prepare
@@ -58,7 +58,7 @@ def few_shot(
     everyone = data.cohort.population("held_out")
     record = fitted_on.in_pretraining() if pretrained else fitted_on
     test = _unseen(everyone, "held_out", record, data)
-    if not pretrained or learns_outcomes(own):
+    if not pretrained or has_learnt_task(saved, config):
         # Weights that have learnt from these patients' labels would have had more than k of them.
         train = _unseen(train, "train", record, data)
         tuning = _unseen(tuning, "tuning", record, data)
@@ -147,7 +147,8 @@ def _unseen(rows: pa.Table, split: str, fitted_on: FittedOn, data: Prepared) -> 
     if not 0 < cases < len(rows):
         raise UserError(
             f"Without the patients on whom the weights were fitted, the {split} split has {cases:,} cases in "
-            f"{len(rows):,} rows: use other patients, or a run that was pretrained on none of the held-out ones."
+            f"{len(rows):,} rows: use other patients, or a run that was pretrained on none of the held-out ones and "
+            "not on this task's outcome, as with model.forecast_records=0."
         )
     return rows
 

@@ -134,8 +134,8 @@ class Learners:
     def _new_model(self) -> Any:
         plugin = plugin_class(self.weights.card["plugin"])
         config = self.weights.config
-        if self.pretrained:
-            # What was pretrained on outcomes has had more than k labels of this one.
+        if self.pretrained and not self.weights.learnt_outcomes:
+            # The visit pool of model format 1 has had more than k labels of this outcome.
             config = replace(config, **plugin.next_token_only)
         return plugin(config, self.weights.vocabulary)
 

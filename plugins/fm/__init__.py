@@ -2,38 +2,52 @@
 
 Input: the `tokens` view, packed with no padding. It departs from the paper in that a long record keeps its newest
 tokens, and age is taken at the prediction time. The paper's text does not list its categories of gap, so the steps are
-ours. `readout=eos`, `output_layer=exact` and `forecast_records=0` are the paper's.
+ours. `readout=eos`, `output_layer=exact` and `forecast_records=0` are the paper's. With `forecast_records`, whole
+records are read, and the decoder's states also feed the hazard head.
 """
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from math import log, sqrt
+from math import sqrt
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from catchfm.data.samples import Histories, Samples
-from catchfm.data.streams import Stream
+from catchfm.data.streams import Stream, View, record_lengths
 from catchfm.data.views.tokens import FIRST_CODE, Tokens, TokenView
 from catchfm.errors import UserError, require_at_least, require_one_of
+from catchfm.explain.embeddings import Embedder
 from catchfm.plugins.fm.backbone import Backbone
-from catchfm.plugins.fm.heads import NextCodeNetwork, RiskNetwork, warm_start_head
+from catchfm.plugins.fm.forecasting import (
+    CausalView,
+    ForecastingNetwork,
+    ForecastRiskNetwork,
+    ReadRecords,
+    RecordBlocks,
+)
+from catchfm.plugins.fm.format1 import VisitPool
+from catchfm.plugins.fm.heads import NextCodeNetwork, RiskNetwork
 from catchfm.plugins.fm.hugging_face import backbone_weights, is_pretrained, write_checkpoint
 from catchfm.plugins.fm.kernels.loss import Softmaxes, chunk_tokens
 from catchfm.plugins.fm.kernels.varlen import varlen_kernel
-from catchfm.plugins.fm.time_to_event import TimeToEventBatch, TimeToEventStream, outcomes
-from catchfm.plugins.fm.visit_pool import VisitPoolEncoder
-from catchfm.plugins.fm.warm_start import best_forecast
-from catchfm.training.config import TrainConfig
+from catchfm.training.forecaster import Forecaster
 from catchfm.training.gradient import WEIGHTS, Decoder
+from catchfm.training.outcomes import FollowUp, Reads
+from catchfm.training.saved import SavedModel
 from catchfm.training.steps import Phase
+from catchfm.training.visit_encoder import EncoderConfig, VisitEncoder, choose_measurements
+
+# With no dropout, a step does not depend on how its records are shared among ranks.
+_ENCODER = EncoderConfig(dropout=0, code_dropout=0)
 
 
-class CatchFM(Decoder):
+class CatchFM(Decoder, Forecaster):
     @dataclass
     class Config:
         layers: int = 2
@@ -90,6 +104,16 @@ class CatchFM(Decoder):
         is_wide = self.config.width >= 256
         self.bf16_on_cpu = is_wide
         self.best_on = "all_gpus" if is_wide else "one_gpu"
+        self._has_visit_pool = False  # as stored weights of format 1 may
+
+    @classmethod
+    def forecasts(cls, config: Any) -> bool:
+        return config.forecast_records > 0 and not config.demographics_only
+
+    @property
+    def _reads_out_forecast(self) -> bool:
+        """Whether a task's network reads the hazard head's state, and not the decoder's alone."""
+        return self.forecasts(self.config) and self.config.readout == "pooled" and not self._has_visit_pool
 
     @property
     def vocabulary_size(self) -> int:
@@ -102,45 +126,89 @@ class CatchFM(Decoder):
             return self.vocabulary_size
         return min(self.vocabulary_size, 4 * self.config.width)
 
-    def view(self) -> TokenView:
-        config = self.config
-        return TokenView(config.context, config.positions == "visit", config.gap_tokens, config.demographics_only)
+    def view(self) -> View:
+        return super().view() if self._reads_out_forecast else self._tokens(TokenView)
 
-    record_view = view
+    def record_view(self) -> TokenView:
+        return self._tokens(CausalView if self.forecasts(self.config) else TokenView)
+
+    def read(self, records: Histories, reads: Reads) -> ReadRecords:
+        return self._tokens(CausalView).read(records, reads)
+
+    def _tokens(self, view: Any) -> Any:
+        config = self.config
+        return view(config.context, config.positions == "visit", config.gap_tokens, config.demographics_only)
+
+    def count_tokens(self, histories: Histories) -> np.ndarray:
+        if self._reads_out_forecast:
+            return self.record_view().whole(histories).lengths
+        return np.minimum(self._tokens(TokenView).whole(histories).lengths, self.config.context)
+
+    def pretraining_blocks(self, records: Samples) -> tuple[float, float]:
+        if not self.forecasts(self.config):
+            return super().pretraining_blocks(records)
+        tokens, per_block = self._record_blocks(records)
+        return len(records) / per_block, float(tokens.mean()) * per_block
+
+    def forecasting_stream(self, follow_up: FollowUp, seed: int) -> Stream:
+        return RecordBlocks(self.outcome_stream(follow_up, seed), *self._record_blocks(follow_up.records))
+
+    def _record_blocks(self, records: Samples) -> tuple[np.ndarray, int]:
+        """Each record's tokens, and the records in a block: as many as fit on average, up to `forecast_records`."""
+        tokens = record_lengths(records, self.record_view()) - 1
+        return tokens, int(np.clip(self.config.context / tokens.mean(), 1, self.config.forecast_records))
+
+    def fit_inputs(self, samples: Samples, start_from: Path | None) -> None:
+        measured = SavedModel(start_from).card["features"].get("measured") if start_from else None
+        if measured is None:
+            self.features = {"measured": choose_measurements(samples, self.vocabulary, _ENCODER.measurements)}
+        else:
+            self.features = {"measured": measured, "has_learnt_encoder": True}
 
     def fit_features(self, train: Samples, start_from: Path | None = None) -> None:
-        super().fit_features(train, start_from)
-        if start_from and self._forecasts and self.config.readout == "pooled":
-            self.features["forecast"] = best_forecast(start_from / WEIGHTS, self.view(), train)
+        if start_from:
+            self._note_visit_pool(start_from)
+        if self._reads_out_forecast:
+            super().fit_features(train, start_from)
+
+    def load(self, folder: Path) -> None:
+        self._note_visit_pool(folder)
+        super().load(folder)
+
+    def load_with_zero_head(self, folder: Path) -> None:
+        self._note_visit_pool(folder)
+        super().load_with_zero_head(folder)
+
+    def _note_visit_pool(self, folder: Path) -> None:
+        with safe_open(folder / WEIGHTS, "pt") as saved:
+            self._has_visit_pool = self.forecasts(self.config) and "outlook.mix.weight" in set(saved.keys())
 
     def build(self) -> nn.Module:
+        if self._reads_out_forecast:
+            return ForecastRiskNetwork(self._backbone(), self._encoder(), self.task_head(_ENCODER.width))
         with torch.device("meta"):
             if self.config.readout == "eos":
                 return RiskNetwork(self._backbone(), [])
-            return RiskNetwork(self._backbone(), self.config.pool_days, self._visit_pool())
+            visit_pool = VisitPool(self.config.width) if self._has_visit_pool else None
+            return RiskNetwork(self._backbone(), self.config.pool_days, visit_pool)
 
     def build_pretraining(self) -> nn.Module:
+        if not self.forecasts(self.config):
+            with torch.device("meta"):
+                return NextCodeNetwork(self._backbone(), self.cluster_size)
+        encoder = self._encoder()
+        hazards = self.hazard_head(_ENCODER.width)
         with torch.device("meta"):
-            return NextCodeNetwork(self._backbone(), self.cluster_size, self._visit_pool())
+            records = self.features.get("records", 1)
+            return ForecastingNetwork(self._backbone(), self.cluster_size, encoder, hazards, records)
 
-    def pretraining_stream(self, records: Samples, seed: int) -> Stream:
-        blocks = super().pretraining_stream(records, seed)
-        if not self._forecasts:
-            return blocks
-        whole = self.view().whole
-        return TimeToEventStream(blocks, records, self.config.forecast_records, whole, outcomes(self.vocabulary), seed)
-
-    @property
-    def _forecasts(self) -> bool:
-        return self.config.forecast_records > 0 and not self.config.demographics_only
-
-    def _visit_pool(self) -> VisitPoolEncoder | None:
-        return VisitPoolEncoder(self.config.width) if self._forecasts else None
+    def _encoder(self) -> VisitEncoder:
+        return VisitEncoder(_ENCODER, self.vocabulary, self.features.get("measured", []), self.config.width)
 
     def _backbone(self) -> Backbone:
-        return Backbone(
-            self.vocabulary_size, self.config.layers, self.config.width, self.config.heads, self.config.context
-        )
+        config = self.config
+        with torch.device("meta"):
+            return Backbone(self.vocabulary_size, config.layers, config.width, config.heads, config.context)
 
     def blocks(self, network: Any) -> Iterable[nn.Module]:
         return network.gpt_neox.layers
@@ -153,6 +221,9 @@ class CatchFM(Decoder):
     def head(self, network: Any) -> nn.Linear:
         return network.score
 
+    def value_tables(self, network: Any) -> Iterable[Tensor]:
+        return network.encoder.value_tables if self._reads_out_forecast else ()
+
     def export_hugging_face(self, folder: Path, out: Path) -> str:
         return write_checkpoint(load_file(folder / WEIGHTS), self.config, self.vocabulary, out)
 
@@ -160,8 +231,11 @@ class CatchFM(Decoder):
         weights = load_file(folder / WEIGHTS)
         if not is_pretrained(weights):
             return None
-        with torch.device("meta"):
-            self.network = self._backbone().eval()
+        self._note_visit_pool(folder)
+        if self._reads_out_forecast:
+            self.load_with_zero_head(folder)
+            return Embedder(self)
+        self.network = self._backbone().eval()
         self.network.load_state_dict(backbone_weights(weights), assign=True)
         return self._eos_states
 
@@ -193,29 +267,27 @@ class CatchFM(Decoder):
         gain = sqrt(0.4)
         if name.endswith((".dense", ".dense_4h_to_h")):
             gain = min(2 / self.config.layers, gain)
-        is_head = name == "score"
         for weight in module.parameters(recurse=False):
-            if weight.ndim == 1 or is_head:
+            if weight.ndim == 1 or name == "score":
                 nn.init.zeros_(weight)
             else:
                 nn.init.normal_(weight, std=gain / sqrt(self.config.width))
-        if is_head and self.features.get("forecast"):
-            assert isinstance(self.phase.config, TrainConfig)
-            *weights, bias_at_even_odds = self.features["forecast"]
-            warm_start_head(module, weights, bias_at_even_odds - log(self.phase.config.negatives_per_case or 1))
 
     def lr_multiplier(self, name: str, phase: Phase) -> float:
         """Fine-tuning moves pretrained weights gently. Weights that start from nothing learn at the full rate."""
         if phase.pretraining or not phase.start_from or name.startswith("score"):
             return 1.0
-        return self.config.embedding_rate if "embed_in" in name else self.config.backbone_rate
+        if name.startswith("encoder") and not self.features.get("has_learnt_encoder"):
+            return 1.0
+        is_embedding = name.startswith(("gpt_neox.embed_in", "encoder.codes", "encoder.groups"))
+        return self.config.embedding_rate if is_embedding else self.config.backbone_rate
 
     def flops_per_token(self) -> float:
         """The paper's count: 6 (12 L d^2 + V d) + 12 L d T, with V the logits that a token needs."""
         return self._flops(tokens=1, pairs=self.config.context, logits=min(self.vocabulary_size, 2 * self.cluster_size))
 
-    def flops(self, inputs: Tokens | tuple[Tokens, TimeToEventBatch], targets: Tensor) -> float:
-        tokens = inputs if isinstance(inputs, Tokens) else inputs[0]
+    def flops(self, inputs: Tokens | ReadRecords, targets: Any) -> float:
+        tokens, targets = (inputs, targets) if isinstance(inputs, Tokens) else (inputs.tokens, inputs.next_ids)
         attended_pairs = int((tokens.lengths * (tokens.lengths + 1)).sum()) // 2
         # Every token gets the top softmax's logits. One whose target is in a later cluster also gets that cluster's.
         size = self.cluster_size

@@ -1,58 +1,46 @@
 """The decoder's two networks: next-code prediction, and one log-odds for each sample."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from catchfm.data.views.tokens import Tokens
+from catchfm.data.views.tokens import FIRST_AGE, FIRST_SEX, Tokens
 from catchfm.plugins.fm.backbone import Backbone
 from catchfm.plugins.fm.output import OutputLayer
-from catchfm.plugins.fm.time_to_event import TimeToEventBatch
-from catchfm.plugins.fm.visit_pool import PERSON_WIDTH, SUMMARY_WIDTH, HazardHead, VisitPoolEncoder, age_and_sex
 from catchfm.training.layers import LogOdds
 
-# The weights of a record's forecasting loss and of its L1 penalty, against a token's loss.
-_FORECAST_WEIGHT = 0.1
-_SPARSITY = 1e-4
-# These make a few numbers learn as fast as a whole state does.
-_PERSON_SCALE = 10
-_SUMMARY_SCALE = 3
+PERSON_WIDTH = 3
+_PERSON_SCALE = 10  # makes a few numbers learn as fast as a whole state does
+
+
+def age_and_sex(age_ids: Tensor, sex_ids: Tensor) -> Tensor:
+    """(samples, 3): decades from 60, their square and sex, each 0 if unknown."""
+    age = age_ids - FIRST_AGE
+    sex = sex_ids - FIRST_SEX
+    decades = (age.clamp(max=20) / 2 - 6) * (age >= 0)
+    return torch.stack([decades, decades**2 / 8, ((sex == 2).float() - (sex == 1).float()) / 2], 1)
 
 
 class NextCodeNetwork(nn.Module):
-    def __init__(self, backbone: Backbone, cluster_size: int, outlook: VisitPoolEncoder | None = None) -> None:
+    def __init__(self, backbone: Backbone, cluster_size: int) -> None:
         super().__init__()
         self.gpt_neox = backbone
         self.embed_out = OutputLayer(backbone.embed_in.num_embeddings, backbone.embed_in.embedding_dim, cluster_size)
-        # Stored weights go by these two names.
-        self.outlook = outlook
-        self.forecast = HazardHead() if outlook else None
 
-    def forward(self, inputs: Tokens | tuple[Tokens, TimeToEventBatch], targets: Tensor) -> Tensor:
-        """The summed next-code loss. Forecasting adds gradients and no value, so that all runs' curves compare."""
-        if isinstance(inputs, Tokens):
-            return self.embed_out(self.gpt_neox(inputs), targets)
-        tokens, batch = inputs
-        forecasting = self._forecasting_loss(batch) * len(targets)
-        return self.forward(tokens, targets) + (forecasting - forecasting.detach())
-
-    def _forecasting_loss(self, batch: TimeToEventBatch) -> Tensor:
-        assert self.outlook
-        assert self.forecast
-        # The few cases would overfit the embeddings, so they learn from next codes alone.
-        summaries = self.outlook(torch.no_grad()(self.gpt_neox.embed_in), batch)
-        penalty = self.outlook.mix.weight.abs().sum() + self.forecast.weight.abs().sum()
-        loss = self.forecast.summed_loss(summaries, batch)
-        return _FORECAST_WEIGHT * loss / len(batch.onsets) + _SPARSITY * penalty
+    def forward(self, tokens: Tokens, targets: Tensor) -> Tensor:
+        """The summed loss."""
+        return self.embed_out(self.gpt_neox(tokens), targets)
 
 
 class RiskNetwork(nn.Module):
     """A linear layer on the EOS state.
 
     With `pool_days` it also reads the states pooled with weights that fall by e in each of those spans, age and sex as
-    numbers, which a few cases can fit better than their tokens, and the summary of any visit pool.
+    numbers, which a few cases can fit better than their tokens, and the `outlook` of a model of format 1.
     """
 
-    def __init__(self, backbone: Backbone, pool_days: list[int], outlook: VisitPoolEncoder | None = None) -> None:
+    def __init__(self, backbone: Backbone, pool_days: list[int], outlook: Any = None) -> None:
         super().__init__()
         self.gpt_neox = backbone
         self.pool_days = pool_days
@@ -61,7 +49,7 @@ class RiskNetwork(nn.Module):
         if pool_days:
             width += PERSON_WIDTH
         if outlook:
-            width += SUMMARY_WIDTH
+            width += outlook.width
         self.score = LogOdds(width, 1 + len(pool_days))
 
     def forward(self, tokens: Tokens) -> Tensor:
@@ -72,7 +60,7 @@ class RiskNetwork(nn.Module):
         first = last + 1 - tokens.lengths
         extra = _PERSON_SCALE * age_and_sex(tokens.ids[first], tokens.ids[first + 1])
         if self.outlook:
-            extra = torch.cat([extra, _SUMMARY_SCALE * self.outlook(self.gpt_neox.embed_in, tokens)], 1)
+            extra = torch.cat([extra, self.outlook(self.gpt_neox.embed_in, tokens)], 1)
         at_eos = states.new_zeros(len(states), extra.shape[1]).index_put_((last,), extra.to(states.dtype))
         # The layer is linear, so it can come before the pooling, where it is far cheaper.
         scores = self.score(torch.cat([states, at_eos], 1))  # (tokens, 1 + pools)
@@ -81,10 +69,3 @@ class RiskNetwork(nn.Module):
         sums = torch.segment_reduce(terms, "sum", lengths=tokens.lengths, unsafe=True)  # checking would synchronise
         pooled, mass = sums.chunk(2, 1)
         return scores[last, 0] + (pooled / mass.sqrt()).sum(1)
-
-
-def warm_start_head(score: nn.Module, weights: list[float], bias: float) -> None:
-    """Make a zeroed prediction layer give that linear function of the visit pool's summary."""
-    assert isinstance(score, LogOdds)
-    score.weight[0, -SUMMARY_WIDTH:] = torch.tensor(weights) / _SUMMARY_SCALE
-    score.bias[0] = bias

@@ -1,154 +1,37 @@
-"""From visits to a state on each day of reading, and the two networks that read that state."""
+"""The two networks that read the visit encoder's states: one for all the outcomes, and one for a task."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag, gelu, one_hot
 
-from catchfm.data.vocabulary import Vocabulary
-from catchfm.plugins.hazard.timeline import Timelines
 from catchfm.training.hazards import Futures, HazardHead
-from catchfm.training.layers import LogOdds
-
-_AGE_KNOTS_YEARS = range(10, 100, 10)
-_PERSON_WIDTH = len(_AGE_KNOTS_YEARS) + 5
-# A mean of values fades to 0 once their summed weight falls to about this.
-_FADED = 1e-2
+from catchfm.training.timelines import Timelines
+from catchfm.training.visit_encoder import VisitEncoder
 
 
-class Encoder(nn.Module):
-    """(reads, width). Sums that decay with time can be carried from one read to the next, so each visit is met once."""
-
-    group_rows: Tensor
-    value_rows: Tensor
-    value_columns: Tensor
-    count_columns: Tensor
-    spans: Tensor
-    age_knots: Tensor
-
-    def __init__(self, config: Any, vocabulary: Vocabulary, measured: Sequence[int]) -> None:
-        super().__init__()
-        self.dropout = config.dropout
-        self.code_dropout = config.code_dropout
-        units = config.units
-        groups: dict[str | None, int] = {None: 0}
-        plain = vocabulary.plain_codes
-        # The bands of a test's values are a group too.
-        names = [
-            vocabulary.groups[token] if code == token else vocabulary.codes[code] for token, code in enumerate(plain)
-        ]
-        group_rows = [groups.setdefault(name, len(groups)) for name in names]
-        value_rows = np.zeros(len(vocabulary), np.int64)
-        value_rows[list(measured)] = np.arange(1, len(measured) + 1)
-        columns = torch.eye(len(measured) + 1)[:, 1:]  # each measurement has its own
-        constants = {
-            "group_rows": torch.tensor(group_rows),
-            "value_rows": torch.tensor(np.where(value_rows > 0, value_rows, value_rows[plain])),
-            "value_columns": columns.clone(),
-            "count_columns": columns.clone(),
-            "spans": torch.tensor(config.pool_days, dtype=torch.float32),
-            "age_knots": torch.tensor(_AGE_KNOTS_YEARS, dtype=torch.float32),
-        }
-        for name, constant in constants.items():
-            self.register_buffer(name, constant, persistent=False)
-
-        self.cooccurrence = nn.Embedding(len(vocabulary), config.cooccurrence_width)
-        self.codes = nn.Embedding(len(vocabulary), units)
-        self.groups = nn.Embedding(len(groups), units)
-        self.values = nn.Embedding(len(measured) + 1, units) if measured else None
-        self.visit = nn.Linear(config.cooccurrence_width, units)
-        nn.init.zeros_(self.cooccurrence.weight)
-        for table in filter(None, (self.codes, self.groups, self.values)):
-            nn.init.normal_(table.weight, std=0.02)
-        nn.init.normal_(self.visit.weight, std=0.1)
-
-        spans = len(config.pool_days)
-        self.of_pools = nn.Linear(spans * units, config.width)
-        self.of_person = nn.Linear(spans * (2 * len(measured) + 1) + _PERSON_WIDTH, config.width)
-        self.hidden = nn.Linear(config.width, 2 * config.width)
-        self.out = nn.Linear(2 * config.width, config.width)
-
-    def forward(self, inputs: Timelines) -> Tensor:
-        visits = self._visits(inputs)
-        with torch.autocast(visits.device.type, enabled=False):
-            pools = self.pooled(visits.float(), inputs)  # (reads, spans, units)
-            totals = self.pooled(self._measured(inputs), inputs)
-        measurements = self.count_columns.shape[1]
-        sums, counts, visit_counts = totals.split([measurements, measurements, 1], 2)
-        measured = torch.cat([sums / (counts + _FADED), counts.log1p(), visit_counts.log1p()], 2)
-        person = torch.cat([measured.flatten(1), self._age_and_sex(inputs)], 1)
-        pools = 2 * pools / (2 + pools)  # several signs count for more than one sign repeated
-        state = self.of_pools(dropout(pools.flatten(1), self.dropout, self.training)) + self.of_person(person)
-        return state + self.out(dropout(gelu(self.hidden(state)), self.dropout, self.training))
-
-    def _visits(self, inputs: Timelines) -> Tensor:
-        """(visits, units), none below 0."""
-        kept = dropout(torch.ones_like(inputs.values), self.code_dropout, self.training)
-
-        def summed(table: nn.Embedding, rows: Tensor, weights: Tensor) -> Tensor:
-            return embedding_bag(rows, table.weight, inputs.visit_starts, mode="sum", per_sample_weights=weights)
-
-        units = self.visit(summed(self.cooccurrence, inputs.codes, kept))
-        learnt = summed(self.codes, inputs.codes, kept) + summed(self.groups, self.group_rows[inputs.codes], kept)
-        if self.values:
-            learnt = learnt + summed(self.values, self.value_rows[inputs.codes], kept * inputs.values)
-        return (units + learnt).relu()
-
-    def _measured(self, inputs: Timelines) -> Tensor:
-        """(visits, 2 * measurements + 1): each measurement's summed values, its count, and a 1 for the visit."""
-        parts = [inputs.is_visit[:, None]]
-        if self.values:
-            rows = self.value_rows[inputs.codes]
-            parts[:0] = [
-                embedding_bag(rows, columns, inputs.visit_starts, mode="sum", per_sample_weights=weights)
-                for columns, weights in ((self.value_columns, inputs.values), (self.count_columns, inputs.has_value))
-            ]
-        return torch.cat(parts, 1)
-
-    def pooled(self, visits: Tensor, inputs: Timelines) -> Tensor:
-        """(reads, spans, columns): the sum of the visits so far, with weights that fall by e in each span."""
-        records, most = inputs.slot_days.shape
-        days_apart = (inputs.slot_days[:, None, :] - inputs.slot_days[:, :, None]).clamp(min=0)
-        visit_numbers = torch.arange(len(visits), device=visits.device)
-        slot_starts = torch.searchsorted(inputs.visit_slots, torch.arange(records * most, device=visits.device))
-        pools = []
-        for span in self.spans:
-            weights = torch.exp(-inputs.visit_days / span)
-            since_last_read = embedding_bag(visit_numbers, visits, slot_starts, mode="sum", per_sample_weights=weights)
-            carried = torch.exp(-days_apart / span).tril() @ since_last_read.view(records, most, -1)
-            pools.append(carried.flatten(0, 1).index_select(0, inputs.read_slots))
-        return torch.stack(pools, 1)
-
-    def _age_and_sex(self, inputs: Timelines) -> Tensor:
-        """Age as a line and as a ramp over each decade, whether it is unknown, and sex."""
-        unknown = inputs.age.isnan()[:, None]
-        ramps = ((inputs.age[:, None] - self.age_knots) / 10).clamp(0, 1) - 0.5
-        age = torch.cat([(inputs.age[:, None] - 50) / 10, ramps], 1).masked_fill(unknown, 0)
-        return torch.cat([age, unknown, one_hot(inputs.sex, 3)], 1)
-
-
-class OutcomeNetwork(nn.Module):
-    """`penalty` is one record's share of a group lasso, which leaves a code no embedding unless it earns one."""
-
-    def __init__(self, encoder: Encoder, hazards: HazardHead, penalty: float) -> None:
+class _Reader(nn.Module):
+    def __init__(self, encoder: VisitEncoder, codes: int) -> None:
         super().__init__()
         self.encoder = encoder
+        self.cooccurrence = nn.Embedding(codes, encoder.visit.in_features)
+        nn.init.zeros_(self.cooccurrence.weight)
+
+    def states(self, inputs: Timelines) -> Tensor:
+        return self.encoder(inputs, self.cooccurrence.weight, inputs.codes)
+
+
+class OutcomeNetwork(_Reader):
+    def __init__(self, encoder: VisitEncoder, codes: int, hazards: HazardHead, records: int) -> None:
+        super().__init__(encoder, codes)
         self.hazards = hazards
-        self.penalty = penalty
+        self.records = records
 
     def forward(self, inputs: Timelines, futures: Futures) -> Tensor:
-        lengths = sum(table.weight.norm(dim=1).sum() for table in (self.encoder.codes, self.encoder.groups))
-        return self.hazards.summed_loss(self.encoder(inputs), futures) + self.penalty * len(inputs.slot_days) * lengths
+        return self.hazards.summed_loss(self.states(inputs), futures) + self.encoder.penalty(inputs, self.records)
 
 
-class RiskNetwork(nn.Module):
-    def __init__(self, encoder: Encoder, width: int) -> None:
-        super().__init__()
-        self.encoder = encoder
-        self.score = LogOdds(width, 1)
+class RiskNetwork(_Reader):
+    def __init__(self, encoder: VisitEncoder, codes: int, score: nn.Linear) -> None:
+        super().__init__(encoder, codes)
+        self.score = score
 
     def forward(self, inputs: Timelines) -> Tensor:
-        return self.score(self.encoder(inputs))[:, 0]
+        return self.score(self.states(inputs))[:, 0]

@@ -1,9 +1,10 @@
 """`ensemble` and its members on real patients, with each dataset's tasks in one run and five folds by patient.
 
-    python -m tests.benchmarks.real_ensemble OUT FOLDER... [KEY=VALUE...]
+    python -m tests.benchmarks.real_ensemble OUT FOLDER... [--fm] [KEY=VALUE...]
 
 A folder holds events.parquet and labels/TASK.parquet. A fold has 70% of the patients in training, 10% in tuning and 20%
 held out. Figures are means over the folds, and intervals come from a bootstrap over patients that all models share.
+`--fm` adds `fm_tiny`.
 """
 
 import sys
@@ -11,10 +12,8 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tests.benchmarks.members import member_scores
+from tests.benchmarks.members import scored_rows
 
 FOLDS = 5
 MODELS = ("lightgbm", "hazard", "ensemble")
@@ -27,25 +26,22 @@ _WITH_SPLITS = """
 """
 
 
-def held_out_rows(dataset, fold, overrides, out):
-    """They are kept, so that a stopped benchmark goes on."""
-    stem = out / f"{dataset.name}-{fold}"
-    result = Path(f"{stem}-scores.parquet")
-    if not result.exists():
-        events = f"{stem}-events.parquet"
-        if not Path(events).exists():
-            split = duckdb.sql(_WITH_SPLITS, params={"fold": fold, "file": str(dataset / "events.parquet")})
-            split.write_parquet(events)
-        labels = ",".join(map(str, sorted(dataset.glob("labels/*.parquet"))))
-        data = ["data.source=table", f"data.path={events}", f"data.cache={out / 'cache'}", f"cohort.labels=[{labels}]"]
-        tables = []
-        for task, rows in member_scores([*data, *overrides], stem):
-            rows = rows.select(["subject_id", "boolean_value", "weight", *MODELS])
-            for name, value in {"dataset": dataset.name, "task": task, "fold": fold}.items():
-                rows = rows.append_column(name, pa.repeat(value, len(rows)))
-            tables.append(rows)
-        pq.write_table(pa.concat_tables(tables), result)
-    return pq.read_table(result)
+def held_out_rows(dataset, fold, configs, overrides, out):
+    folder = out / f"{dataset.name}-{fold}"
+    folder.mkdir(parents=True, exist_ok=True)
+    events = folder / "events.parquet"
+    if not events.exists():
+        split = duckdb.sql(_WITH_SPLITS, params={"fold": fold, "file": str(dataset / "events.parquet")})
+        split.write_parquet(str(events))
+    labels = ",".join(map(str, sorted(dataset.glob("labels/*.parquet"))))
+    data = ["data.source=table", f"data.path={events}", f"data.cache={out / 'cache'}", f"cohort.labels=[{labels}]"]
+    return scored_rows(configs, [*data, *overrides], dataset.name, folder)
+
+
+def chosen(arguments):
+    """The configs to run, the models that they give, and the overrides."""
+    more = ("fm_tiny",) if "--fm" in arguments else ()
+    return ("ensemble", *more), (*MODELS, *more), [argument for argument in arguments if "=" in argument]
 
 
 def auroc_and_precision(labels, scores, weights):
@@ -58,7 +54,7 @@ def auroc_and_precision(labels, scores, weights):
     return auroc, (new_tp * tp / np.maximum(tp + fp, 1e-12)).sum(1) / tp[:, -1]
 
 
-def measure(tables, models=MODELS):
+def measure(tables, models):
     """By task, (models, 2, resamples). The first resample is the data as they are."""
     rng = np.random.default_rng(0)
     by_task = {}
@@ -71,11 +67,11 @@ def measure(tables, models=MODELS):
             labels = table["boolean_value"].to_numpy()[own]
             drawn = weights[:, patient[own]] * table["weight"].to_numpy()[own]
             figures = [auroc_and_precision(labels, table[name].to_numpy()[own], drawn) for name in models]
-            by_task.setdefault(f"{table['dataset'][0]} {task}", []).append(figures)
+            by_task.setdefault(task, []).append(figures)
     return {task: np.mean(folds, 0) for task, folds in by_task.items()}
 
 
-def show(by_task, models=MODELS):
+def show(by_task, models):
     """Differences and ratios are against the first model."""
 
     def interval(values):
@@ -92,10 +88,10 @@ def show(by_task, models=MODELS):
 
 def main(folder, *arguments):
     out = Path(folder).resolve()
-    out.mkdir(parents=True, exist_ok=True)
-    overrides = [argument for argument in arguments if "=" in argument]
-    datasets = [Path(argument).resolve() for argument in arguments if "=" not in argument]
-    show(measure([held_out_rows(dataset, fold, overrides, out) for dataset in datasets for fold in range(FOLDS)]))
+    configs, models, overrides = chosen(arguments)
+    datasets = [Path(argument).resolve() for argument in arguments if argument not in (*overrides, "--fm")]
+    tables = [held_out_rows(dataset, fold, configs, overrides, out) for dataset in datasets for fold in range(FOLDS)]
+    show(measure(tables, models), models)
 
 
 if __name__ == "__main__":

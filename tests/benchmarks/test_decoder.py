@@ -1,6 +1,7 @@
 """The decoder on a CPU, beside Hugging Face's GPTNeoX and, if it is installed, litgpt."""
 
 from importlib.util import find_spec
+from pathlib import Path
 from time import perf_counter
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from catchfm.config import load_config
 from catchfm.data.streams import BlockStream, SampleStream
 from catchfm.runs.fit import Fitting, new_model
+from catchfm.runs.folder import RunFolder
 from catchfm.runs.prepare import prepare
 from tests.benchmarks.processes import race, report
 
@@ -42,7 +44,7 @@ def test_time_to_a_held_out_loss(benchmark, cache):
 def test_the_loader_in_one_process(benchmark, cache):
     config = load_config("fm_70m", [f"data.cache={cache}", "data.simulator.visit_rate=5"])
     data = prepare(config)
-    model = new_model(config, Fitting(config, data, None).vocabulary)
+    model = new_model(config, Fitting(config, data, RunFolder(Path(config.out))).vocabulary)
     streams = {
         "pretraining": BlockStream(data.records("train", model.vocabulary), model.record_view(), 0),
         "fine_tuning": SampleStream(data.samples(data.rows("train"), model.vocabulary), model.view(), 0),

@@ -67,7 +67,7 @@ def average_precisions(saved, config, folder):
     return [average_precision_score(one.labels, predict(saved.load(), one, {})) for one in samples]
 
 
-@pytest.mark.parametrize("name", ["lightgbm", "lumic", "demo"])
+@pytest.mark.parametrize("name", ["lightgbm", "lumic", "fm_tiny"])
 def test_average_precision_is_kept_on_icd10(tmp_path, name):
     config = load_config(name, {"data.patients": 8000, "data.cache": tmp_path / "cache", "out": tmp_path / "run"})
     pipeline.run(config)

@@ -22,6 +22,7 @@ from catchfm.testing import planted
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.layers import LogOdds
 from tests.explain.records import histories_of
+from tests.plugins.small import PLAIN
 
 NETWORKS = ["fm", "lumic", "retain", "stagenet", "deepffm", "convbert", "text_llm"]
 DEFAULTS = dict.fromkeys(NETWORKS, "integrated_gradients") | {
@@ -74,8 +75,9 @@ def test_a_persons_contributions_ignore_the_batch(fitted, name):
     assert not len(explainer(samples.cut(np.array([planted.NO_HISTORY]))).events)
 
 
-def test_events_beyond_the_context_contribute_nothing(fitted):
-    model, samples = fitted("fm")
+def test_events_beyond_the_context_contribute_nothing(finished):
+    run = finished("fm", PLAIN)
+    model, samples = run.model, run.of_split("held_out").samples
     events = Explainer(model)(samples.cut(np.array([planted.LONG_HISTORY]))).events
     assert not events[: -model.config.context].any()
     assert events[-20:].all()
@@ -235,8 +237,8 @@ def test_the_default_head_is_the_log_odds_layer_even_past_a_narrower_one():
     assert model.head(nn.Embedding(3, 1)) is None
 
 
-def test_a_decoder_that_reads_no_codes_has_no_gradient_path(fitted):
-    trained, _ = fitted("fm")
+def test_a_decoder_that_reads_no_codes_has_no_gradient_path(finished):
+    trained = finished("fm", PLAIN).model
     model = type(trained)(replace(trained.config, demographics_only=True), trained.vocabulary)
     model.network = trained.network
     assert Explainer(model).methods == ["shapley_sampling"]

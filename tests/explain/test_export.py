@@ -13,8 +13,9 @@ from catchfm.errors import UserError
 from catchfm.explain.embeddings import Embedder
 from catchfm.testing import planted
 from catchfm.tools.export import command as export
+from tests.plugins.small import PLAIN
 
-ONLY_PRETRAINED = "train.max_steps=0", "model.output_layer=exact", "model.layers=2", "model.heads=2"
+ONLY_PRETRAINED = PLAIN, "train.max_steps=0", "model.output_layer=exact", "model.layers=2", "model.heads=2"
 
 
 def hugging_face_inputs(tokens):
@@ -47,7 +48,7 @@ def test_a_pretrained_decoder_gives_the_same_logits_and_eos_states(finished, tmp
 
 @torch.no_grad()
 def test_a_fine_tuned_or_adaptive_decoder_gives_the_same_states(finished, tmp_path, capsys):
-    run = finished("fm")
+    run = finished("fm", PLAIN)
     export(run.path, hugging_face=tmp_path)
     assert "no form for an adaptive output layer" in capsys.readouterr().out
     assert "embed_out.clusters" in load_file(tmp_path / "pretrained" / "head.safetensors")

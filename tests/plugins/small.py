@@ -1,5 +1,6 @@
 """Overrides that make each built-in model small enough for the planted dataset."""
 
+PLAIN = "model.forecast_records=0"  # a decoder with no hazard head
 QUICK = ["train.max_steps=30", "train.batch_size=32", "train.warmup=0.1", "train.eval_every=30"]
 SMALL = {
     "fm": [

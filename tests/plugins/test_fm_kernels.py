@@ -108,8 +108,8 @@ def test_the_newest_flash_attn_that_works_is_chosen(installed, chosen, monkeypat
 
 @pytest.mark.parametrize("pretraining", [True, False])
 def test_the_static_shapes_of_a_gpu_give_the_results_of_a_cpus_exact_ones(pretraining, monkeypatch):
-    """The adaptive layer then also groups the first cluster's tokens, and the outlook has a row for each token."""
-    model = sized_model(load_config("fm_tiny", ["model.width=16", "model.heads=1"]), 200)
+    """The adaptive layer then also groups the first cluster's tokens."""
+    model = sized_model(load_config(None, ["model.name=fm", "model.width=16", "model.heads=1"]), 200)
     network = randomised((model.build_pretraining() if pretraining else model.build()).to_empty(device="cpu"))
     tokens = model.on_device(model.view()(histories_of(*random_samples([3, 0, 20, 1], 200))))
     results = []

@@ -1,75 +1,89 @@
-"""The decoder's visit pool, its forecasting loss and its warm start."""
+"""The hazard head on the decoder's states."""
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 from torch.utils.data import default_convert
 
 from catchfm.config import load_config
-from catchfm.data.views.tokens import FIRST_CODE, TokenView
-from catchfm.data.vocabulary import Vocabulary
-from catchfm.plugins.fm.time_to_event import CANCERS, OUTCOMES, outcomes, time_to_event_batch
-from catchfm.plugins.fm.visit_pool import SUMMARY_WIDTH, HazardHead, VisitPoolEncoder
-from catchfm.plugins.fm.warm_start import best_forecast
-from catchfm.runs.fit import Fitting
+from catchfm.data.views.tokens import EOS
+from catchfm.errors import UserError
+from catchfm.plugins.fm.forecasting import CausalView
+from catchfm.runs.fit import Fitting, has_learnt_task, new_model
 from catchfm.runs.folder import RunFolder
 from catchfm.runs.prepare import prepare
+from catchfm.training.hazards import Futures
+from catchfm.training.outcomes import Reads
 from catchfm.training.saved import SavedModel
 from tests.plugins.histories import histories_of, random_samples, vocabulary_of
+from tests.plugins.test_fm import randomised
 from tests.small_runs import small_settings
 
-CODES, WHOLE = 12, TokenView(2048).whole
-OUTCOME_OF = np.array([-1, 0, 0, 1, CANCERS, CANCERS + 1, *[-1] * 6])
+CODES = 12
+SHAPE = {"layers": 1, "width": 16, "heads": 1, "context": 32}
+PEOPLE = [*random_samples([40, 0, 1, 25], CODES), (70.2, 1, [(1800, 1), (900, 2), (899, 3), (0, 5)])]
+DAYS = [1500, 900, 0]
+READS = Reads(np.repeat(np.arange(len(PEOPLE)), len(DAYS)), np.tile(DAYS, len(PEOPLE)))
 
 
-def test_outcomes_are_categories_of_diagnoses_with_cancers_apart():
-    codes = ["ICD9CM/401.9", "ICD9CM/162.9", "ATC/N02BE01", "ICD9CM/162.3", "ICD10CM/C22.0", "SNOMED/1", "ICD9CM/210.0"]
-    table = vocabulary_of(codes).table
-    kinds = pa.array([None, *("medication" if code.startswith("ATC") else "diagnosis" for code in codes)])
-    found = outcomes(Vocabulary(table.set_column(2, "modality", kinds)))
-    assert found.tolist() == [-1, CANCERS, 0, -1, 0, 1, CANCERS + 1, CANCERS + 2]
+@pytest.fixture(scope="module")
+def untrained():
+    """A model, and its pretraining network."""
+    vocabulary = vocabulary_of([f"ICD9CM/40{number}" for number in range(CODES)])
+    model = new_model(load_config("fm_tiny", {"model": SHAPE}), vocabulary)
+    network = model.build_pretraining()
+    for part in (network.gpt_neox, network.embed_out):
+        part.to_empty(device="cpu")
+    return model, randomised(network)
 
 
-@pytest.mark.parametrize("gap_tokens", [True, False])
-def test_a_forecast_reads_what_a_sample_cut_on_its_day_would_hold(gap_tokens):
-    view, torch_seed = TokenView(2048, gap_tokens=gap_tokens).whole, torch.manual_seed(0)
-    people = random_samples([40, 0, 1, 25], CODES)
-    people = [(age, sex, [(2 * day, code) for day, code in events]) for age, sex, events in people]
-    people += [(70.0, 1, [(1927, 1), (1926, 2), (100, 3), (99, 4), (0, 5)])]  # both ends of the first day's history
-    made = time_to_event_batch(histories_of(*people), np.array([7, 1, 365, 200, 100]), view, OUTCOME_OF)
-    cuts = []
-    for record, today in zip(made.record, made.days_before, strict=True):
-        age, sex, events = people[record]
-        cuts.append((age - today / 365.25, sex, [(day - today, c) for day, c in events if 0 <= day - today < 1826]))
-    assert cuts[-5][2] == [(0, 3)]
-    table, outlook = torch.randn(FIRST_CODE + CODES, 8, generator=torch_seed) / 9, VisitPoolEncoder(8).eval()
-    expected = outlook(table.__getitem__, default_convert(view(histories_of(*cuts))))
-    torch.testing.assert_close(outlook(table.__getitem__, default_convert(made)), expected)
+def test_a_state_in_a_whole_record_is_that_of_the_record_cut_on_its_day(untrained):
+    model, network = untrained
+    in_one_pass = network.states(default_convert(model.read(histories_of(*PEOPLE), READS)))
+    for state, person, today in zip(in_one_pass, *READS, strict=True):
+        age, sex, events = PEOPLE[person]
+        cut = histories_of((age - today / 365.25, sex, [(day - today, code) for day, code in events if day >= today]))
+        torch.testing.assert_close(state, network.states(default_convert(model.view()(cut)))[0], atol=1e-4, rtol=1e-4)
 
 
-def test_the_loss_is_that_of_a_plain_walk_through_the_days():
-    people = [*random_samples([3, 9, 2], CODES), (50.0, 2, [(900, 6), (730, 1), (548, 3), (547, 4), (0, 5)])]
-    made = time_to_event_batch(histories_of(*people), np.array([7, 1, 365, 365]), WHOLE, OUTCOME_OF)
-    torch.manual_seed(0)
-    forecast, summaries = HazardHead(), torch.randn(len(made.record), SUMMARY_WIDTH)
-    rates, expected = (forecast(summaries).view(-1, 3, OUTCOMES) - 5.5).exp().tolist(), 0
-    for rate, record, today in zip(rates, made.record, made.days_before, strict=True):
-        for outcome in range(OUTCOMES):
-            onset = max((day for day, code in people[record][2] if OUTCOME_OF[code] == outcome), default=-1)
-            for ahead in range(1, min(730, today - max(onset, 0)) + 1):
-                yearly = rate[(ahead > 182) + (ahead > 365)][outcome]
-                loss = yearly / 365 - (np.log(yearly) if today - ahead == onset else 0)
-                expected += loss * (4 if outcome < CANCERS else 1)
-    assert forecast.summed_loss(summaries, default_convert(made)).item() == pytest.approx(expected, rel=1e-4)
+def test_every_token_of_a_long_record_has_its_next_one_as_target():
+    view = CausalView(context=32)
+    records = histories_of(*PEOPLE)
+    whole = view.whole(records)
+    read = view.read(records, READS)
+    assert read.tokens.lengths.max() == 32 < whole.lengths.max()
+    np.testing.assert_equal(read.tokens.ids, whole.ids[whole.ids != EOS])
+    np.testing.assert_equal(read.next_ids, whole.ids[1:][whole.ids[:-1] != EOS])
 
 
-def test_fine_tuning_starts_at_the_forecast_of_its_outcome_and_noise_gets_none(tmp_path, tmp_path_factory):
-    keys = {"model": {"layers": 1, "width": 16, "heads": 1, "context": 64}, "pretrain.max_steps": 80}
-    keys |= {"pretrain.learning_rate": 0.01, "train.max_steps": 1, "train.learning_rate": 0}
-    config = load_config("fm_tiny", small_settings(tmp_path_factory.getbasetemp()) | keys | {"out": tmp_path})
-    data, folder = prepare(config), RunFolder(tmp_path)
+def test_the_hazards_train_the_decoder_and_leave_its_reported_loss(untrained):
+    model, network = untrained
+    inputs = default_convert(model.read(histories_of(*PEOPLE), READS))
+    shape = len(READS.sample), model.common_outcomes
+    none = torch.zeros(shape[0], 0)
+    futures = Futures(torch.full(shape, 100.0), torch.ones(shape, dtype=torch.bool), torch.ones(shape), none, none)
+    both = network(inputs, futures)
+    next_codes = network(inputs.tokens, inputs.next_ids)
+    torch.testing.assert_close(both, next_codes)
+    attention = network.gpt_neox.layers[0].attention.query_key_value.weight
+    assert not torch.allclose(*(torch.autograd.grad(loss, attention)[0] for loss in (both, next_codes)), atol=0.1)
+
+
+@pytest.fixture(scope="module")
+def warm_run(tmp_path_factory):
+    """Pretrained on lung cancer, and fine-tuned at a rate of 0."""
+    keys = {"model": SHAPE | {"context": 512}, "pretrain.max_steps": 80, "pretrain.learning_rate": 0.01}
+    keys |= {"train.max_steps": 1, "train.learning_rate": 0, "out": tmp_path_factory.mktemp("warm")}
+    settings = small_settings(tmp_path_factory.getbasetemp()) | keys
+    config = load_config("fm_tiny", settings)
+    data = prepare(config)
+    folder = RunFolder(keys["out"])
     Fitting(config, data, folder).run()
+    return settings, data, folder
+
+
+def test_fine_tuning_starts_at_the_forecast_of_its_outcome_and_noise_gets_none(warm_run):
+    _, data, folder = warm_run
     model = SavedModel(folder.model).load()
     tuning = data.samples(data.rows("tuning"), model.vocabulary)
     scores = model.score(tuning.cut(rows := tuning.downsample_negatives(4, np.random.default_rng(0))))
@@ -77,10 +91,23 @@ def test_fine_tuning_starts_at_the_forecast_of_its_outcome_and_noise_gets_none(t
     assert torch.tensor(scores).sigmoid().mean() == pytest.approx(0.2, abs=0.07)
 
     np.random.default_rng(0).shuffle(labels := tuning.labels.copy())
-    shuffled = type(tuning)(**vars(tuning) | {"labels": labels})
-    assert best_forecast(folder.pretrained / "weights.safetensors", model.view(), shuffled) == []
+    model.fit_features(type(tuning)(**vars(tuning) | {"labels": labels}), folder.pretrained)
+    assert "score.weight" not in model.initial
 
 
-def test_withheld_labels_are_not_learnt_in_pretraining():
-    assert load_config("fm_tiny").model["forecast_records"] > 0
-    assert load_config("fm_tiny", ["train.label_fraction=0.5"]).model["forecast_records"] == 0
+@pytest.mark.parametrize(
+    ("change", "is_learnt"),
+    [("task=lung", True), ("task=liver", False), ("task=any_cancer", True), ("labels=own.parquet", True)],
+)
+def test_only_another_shipped_task_is_new_to_the_weights(warm_run, change, is_learnt):
+    *_, folder = warm_run
+    assert has_learnt_task(SavedModel(folder.pretrained), load_config("fm_tiny", [f"cohort.{change}"])) == is_learnt
+
+
+def test_withheld_labels_are_not_learnt_in_pretraining(warm_run, tmp_path):
+    settings, data, folder = warm_run
+    few = settings | {"train.label_fraction": 0.5}
+    assert load_config("fm_tiny", few).model["forecast_records"] == 0
+    started = load_config("fm_tiny", few | {"pretrain.start_from": folder.path, "pretrain.max_steps": 0})
+    with pytest.raises(UserError, match=r"patients whose labels train\.label_fraction withholds"):
+        Fitting(started, data, RunFolder(tmp_path)).run()

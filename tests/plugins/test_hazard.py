@@ -23,13 +23,14 @@ from catchfm.errors import Stopped, UserError
 from catchfm.explain.attribution import Explainer
 from catchfm.explain.embeddings import Embedder
 from catchfm.plugins.ensemble import stacking_weights
-from catchfm.plugins.hazard.timeline import sample_timelines
 from catchfm.runs.fit import labelled_share
 from catchfm.runs.prepare import prepare
 from catchfm.testing.contract import NULL_OUTCOMES
 from catchfm.testing.trial import Trial
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.saved import SavedModel
+from catchfm.training.timelines import joined, timelines
+from catchfm.transfer.few_shot import few_shot
 from tests.training.small import outcome, start
 
 BRIEF = ["pretrain.max_steps=8", "pretrain.batch_size=33", "train.max_steps=4", "evaluation.resamples=20"]
@@ -38,6 +39,10 @@ BRIEF += ["trainer.accelerator=cpu"]
 
 def run(config, data, out, *overrides):
     return pipeline.run(load_config(config, [*data, *BRIEF, f"out={out}", *overrides]))
+
+
+def sample_timelines(histories):
+    return timelines(*joined(histories))
 
 
 def risks(out):
@@ -57,10 +62,12 @@ def test_a_patients_times_are_read_from_one_record(trials):
     assert len(inputs.codes) == times.lengths[-1]
 
 
-def test_histories_that_differ_in_a_value_are_read_apart():
+@pytest.mark.parametrize("change", [{"values": [0, 1, 0, 2]}, {"age": [50, 51]}, {"sex": [1, 2]}], ids=str)
+def test_histories_that_differ_in_more_than_their_last_day_are_read_apart(change):
     twins = Histories.made_up(np.ones((2, 2), np.int32), np.array([9, 3]), age=50.0, sex=1)
     assert len(sample_timelines(twins).slot_days) == 1
-    assert len(sample_timelines(replace(twins, values=np.float32([0, 1, 0, 2]))).slot_days) == 2
+    changed = replace(twins, **{name: np.float32(values) for name, values in change.items()})
+    assert len(sample_timelines(changed).slot_days) == 2
 
 
 def test_the_pools_are_sums_that_decay(trials):
@@ -71,6 +78,11 @@ def test_the_pools_are_sums_that_decay(trials):
     for span, found in zip(model.config.pool_days, visits.T, strict=True):
         expected = np.bincount(histories.sample, histories.opens_visit * np.exp(-histories.days_before / span), 12)
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_a_code_is_less_novel_each_time_that_its_own_record_has_it():
+    histories = Histories.made_up(np.array([[1, 2, 1, 1], [2, 2, 1, 3]]), np.array([9, 9, 5, 3]), age=50.0, sex=1)
+    np.testing.assert_allclose(1 / sample_timelines(histories).novelty, [1, 1, 2, 3, 1, 2, 1, 1])
 
 
 @pytest.mark.parametrize("name", ["hazard", "ensemble"])
@@ -136,6 +148,16 @@ def test_weights_that_have_seen_withheld_labels_are_refused(planted, tmp_path):
         run("hazard", planted, tmp_path / "few", f"pretrain.start_from={tmp_path / 'all'}", "train.label_fraction=0.5")
 
 
+def test_few_shots_are_refused_for_the_outcome_that_was_learnt_and_taken_for_another(tmp_path):
+    data = [*NULL_OUTCOMES, "data.patients=600", "cohort.split_fractions=[0.5,0.25,0.25]", f"data.cache={tmp_path}"]
+    run("ensemble", data, tmp_path / "run")
+    shots = {"methods": ["probe", "fine_tune"], "ks": [2], "replicates": 1}
+    with pytest.raises(UserError, match="not on this task's outcome"):
+        few_shot(tmp_path / "run", [], tmp_path / "lung", **shots)
+    few_shot(tmp_path / "run", ["cohort.task=liver", "evaluation.resamples=0"], tmp_path / "liver", **shots)
+    assert len(set(csv.read_csv(tmp_path / "liver" / "few_shot.csv")["method"].to_pylist())) == 2
+
+
 def test_several_tasks_share_one_pretraining_and_give_a_list_with_reasons(tmp_path):
     data = [*NULL_OUTCOMES, "data.patients=600", "cohort.split_fractions=[0.5,0.25,0.25]", f"data.cache={tmp_path}"]
     metrics = run("ensemble", data, tmp_path / "run", "cohort.task=[lung,liver]")
@@ -154,8 +176,10 @@ def test_weights_go_to_the_better_member_as_far_as_the_cases_justify():
     scores = rng.normal(size=(20_000, 2))
     labels = rng.random(len(scores)) < 1 / (1 + np.exp(2 - scores[:, 0] + 0.2 * scores[:, 1]))
     ones = np.ones(len(scores))
-    np.testing.assert_allclose(stacking_weights(scores, labels, ones, 0.15), [1, 0, -2], atol=0.06)
-    np.testing.assert_allclose(stacking_weights(scores[:20], labels[:20], ones[:20], 0.15)[:2], 0.5, atol=0.1)
+    shares = np.array([1, 3])
+    np.testing.assert_allclose(stacking_weights(scores, labels, ones, shares, 0.15), [1, 0, -2], atol=0.06)
+    from_few = stacking_weights(scores[:20], labels[:20], ones[:20], shares, 0.15)
+    np.testing.assert_allclose(from_few[:2], [0.25, 0.75], atol=0.1)
 
 
 @pytest.mark.parametrize(
@@ -165,6 +189,8 @@ def test_weights_go_to_the_better_member_as_far_as_the_cases_justify():
         ("model.members=[hazard,knn]", "never saved"),
         ("model.members=[hazard,ensemble]", "itself made of"),
         ("model.overrides.retain.model.width=8", "retain"),
+        ("model.shares.retain=2", "retain"),
+        ("model.shares.lightgbm=0", "above 0"),
         ("model.overrides.hazard.data.patients=8", "model, pretrain and train"),
     ],
 )

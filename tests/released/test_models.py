@@ -18,7 +18,7 @@ FORMAT_1 = Path(__file__).with_name("format1")
 SIMULATOR = {"years": 5, "visit_rate": 0.2, "background_codes": 20, "incidence_scale": 10}
 
 
-@pytest.mark.parametrize("name", ["fm", "lightgbm"])
+@pytest.mark.parametrize("name", ["fm", "fm_forecast", "lightgbm"])
 def test_a_released_model_gives_the_same_list(name, tmp_path):
     data = {"source": "simulated", "patients": 20, "seed": 1, "simulator": SIMULATOR, "cache": tmp_path}
     catchfm.load(FORMAT_1 / name).score("2013-12-31", {"data": data}).write(tmp_path / "list.csv")

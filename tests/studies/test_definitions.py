@@ -58,7 +58,7 @@ def test_pretraining_is_shared_exactly_when_its_settings_and_patients_are():
     assert len(by_cancer) == 1
     assert pretrainings("catchfm_table19", {"cohort.task": "lung"}, folds=2, seeds=2) == by_cancer
     assert len(pretrainings("catchfm_table6") - by_cancer) == 4
-    assert len(pretrainings(None, {"config": "fm_tiny", "grid": {"train.epochs": [1, 2]}}, folds=3, seeds=2)) == 3
+    assert len(pretrainings(None, {"config": "fm_70m", "grid": {"train.epochs": [1, 2]}}, folds=3, seeds=2)) == 3
 
 
 def test_a_given_key_narrows_a_study_and_reaches_only_the_models_that_have_it():

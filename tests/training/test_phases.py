@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +13,7 @@ from catchfm.data.streams import Labelled
 from catchfm.errors import UserError
 from catchfm.runs import plan as planning
 from catchfm.runs.fit import Fitting
+from catchfm.runs.folder import RunFolder
 from catchfm.runs.prepare import prepare
 from catchfm.testing.planted import WORK_UP
 from catchfm.training import hardware, phases
@@ -121,7 +123,7 @@ def test_a_dry_run_plans_for_devices_that_are_not_here(planted_data, tmp_path, c
 def test_a_code_that_comes_only_after_all_that_a_model_learns_from_is_unknown(planted_data, name, knows_later_codes):
     def vocabulary(*overrides):
         config = load_config(name, [*planted_data, *overrides])
-        return Fitting(config, prepare(config), None).vocabulary.codes
+        return Fitting(config, prepare(config), RunFolder(Path(config.out))).vocabulary.codes
 
     assert (WORK_UP in vocabulary()) == knows_later_codes
     assert WORK_UP not in vocabulary("data.end=2012-12-31")

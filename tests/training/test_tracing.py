@@ -3,6 +3,7 @@
 import sys
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,8 +13,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from catchfm.config import load_config
 from catchfm.data.module import StepDataset
-from catchfm.data.streams import SampleStream
+from catchfm.data.streams import BlockStream, SampleStream
 from catchfm.runs.fit import Fitting, new_model
+from catchfm.runs.folder import RunFolder
+from catchfm.runs.follow_up import follow_up_of
 from catchfm.runs.prepare import prepare
 from catchfm.training.gradient import GradientPlugin
 from catchfm.training.hardware import Devices
@@ -41,7 +44,16 @@ def traced(planted_data, recipe, name, *settings):
     """A model with no Trainer, and 12 steps of real batches whose shapes vary as they do in a run."""
     config = load_config(None, ["model.name=fm", *SHAPE, *RECIPES[recipe], *planted_data, *settings])
     data = prepare(config)
-    model = new_model(config, Fitting(config, data, None).vocabulary)
+    model = new_model(config, Fitting(config, data, RunFolder(Path(config.out))).vocabulary)
+    if name == "train":
+        stream = SampleStream(data.samples(data.rows("train"), model.vocabulary), model.view(), 0)
+    elif model.forecasts(model.config):
+        patients = data.patients("train")["subject_id"].combine_chunks()
+        follow_up = follow_up_of(data, [data.cohort], patients, "train", model.vocabulary)
+        model.fit_pretraining_features(follow_up, None)
+        stream = model.forecasting_stream(follow_up, 0)
+    else:
+        stream = BlockStream(data.records("train", model.vocabulary), model.record_view(), 0)
     model.set_up(Phase(getattr(config, name), steps=12, seed=0, devices=H100))
     model.to("meta")
     # Meta tensors have no autocast, so the blocks are cast as FSDP casts them.
@@ -51,10 +63,6 @@ def traced(planted_data, recipe, name, *settings):
     model.optimizers, model.manual_backward = lambda: optimizer, torch.Tensor.backward
     model.trainer = SimpleNamespace(world_size=1, global_rank=0)
 
-    if name == "pretrain":
-        stream = model.pretraining_stream(data.records("train", model.vocabulary), 0)
-    else:
-        stream = SampleStream(data.samples(data.rows("train"), model.vocabulary), model.view(), 0)
     size = model.phase.config.batch_size
     steps = StepDataset(stream, 12 * size, size, model.execution.limit)
     return model, [move_data_to_device(steps[number], "meta") for number in range(12)]

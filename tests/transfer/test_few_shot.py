@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from lightgbm import LGBMClassifier
-from safetensors.torch import load_file
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
@@ -17,7 +16,6 @@ from sklearn.preprocessing import MaxAbsScaler
 
 import catchfm
 from catchfm.errors import UserError
-from catchfm.plugins.fm.visit_pool import VisitPoolEncoder
 from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import load_events
 from catchfm.testing.contract import planted_data
@@ -25,7 +23,7 @@ from catchfm.transfer import heads
 from catchfm.transfer.few_shot import few_shot
 from catchfm.transfer.leaderboard import measure
 from catchfm.transfer.shots import ALL, KS, draw_shots
-from tests.plugins.small import SMALL
+from tests.plugins.small import PLAIN, SMALL
 from tests.transfer import ehrshot
 
 
@@ -154,16 +152,10 @@ def test_any_cohort_with_shots_drawn_here(decoder, tmp_path):
 
 def test_a_run_that_only_pretrained_gives_the_same_probe(decoder, tmp_path):
     settings = [*planted_data(decoder.parent), *SMALL["fm"], "train.max_steps=0", f"out={tmp_path / 'run'}"]
-    runs = {"both": decoder, "only": catchfm.run("fm_tiny", settings).path}
+    runs = {"both": decoder, "only": catchfm.run("fm_tiny", [*settings, PLAIN]).path}
     for name, run in runs.items():
         few_shot(run, ["evaluation.resamples=0"], tmp_path / name, methods=["probe"], ks=[4], replicates=1)
     assert read(tmp_path / "both" / "few_shot.csv") == read(tmp_path / "only" / "few_shot.csv")
-
-
-def test_what_was_pretrained_on_outcomes_is_not_used(decoder, tmp_path, monkeypatch):
-    assert "outlook.mix.weight" in load_file(decoder / "pretrained" / "weights.safetensors")
-    monkeypatch.setattr(VisitPoolEncoder, "forward", lambda *_: pytest.fail("the outlook was read"))
-    few_shot(decoder, ["evaluation.resamples=0"], tmp_path, methods=["probe", "fine_tune"], ks=[2], replicates=1)
 
 
 def test_patients_that_the_weights_have_seen_are_never_tested(decoder, tmp_path):
