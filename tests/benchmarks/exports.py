@@ -2,9 +2,11 @@
 
 import duckdb
 
+from catchfm.sources.config import DataConfig
 from catchfm.sources.convert import convert
 from catchfm.sources.events import Events
 from catchfm.sources.simulator.nhird import write_nhird
+from catchfm.sources.simulator.population import simulate
 
 _VIEWS = """
     CREATE TABLE people AS
@@ -92,3 +94,9 @@ def export(data, source, folder):
             for name, query in _FILES[source].items():
                 db.sql(query).write_csv(str(path / name))
     return path
+
+
+def patients_with(events):
+    """The settings of a population with about so many events."""
+    sample = sum(len(chunk.events) for chunk in simulate(DataConfig(patients=2000)))
+    return DataConfig(patients=round(events * 2000 / sample))

@@ -17,10 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from catchfm.base import storage
-from catchfm.sources.config import DataConfig
 from catchfm.sources.events import Events
-from catchfm.sources.simulator.population import simulate
-from tests.benchmarks.exports import export
+from tests.benchmarks.exports import export, patients_with
 from tests.benchmarks.processes import CATCHFM, measured, report
 
 EVENTS = int(float(os.environ.get("CATCHFM_BENCH_EVENTS", "10e6")))
@@ -41,8 +39,7 @@ def write_csv(meds, out):
 
 
 def generate(source, folder):
-    sample = sum(len(chunk.events) for chunk in simulate(DataConfig(patients=2000)))
-    data = DataConfig(patients=round(EVENTS * 2000 / sample))
+    data = patients_with(EVENTS)
     meds = export(data, "meds", folder)
     if source == "table":
         write_csv(meds, folder / "table")
