@@ -86,7 +86,7 @@ def resumable(folder: Path, key: object, scheduler: str | None, source: str = ""
         (folder / _CREATED).touch()
         (folder / _IDENTITY).write_text(_identity(folder, key))
         storage.seal(folder, source)
-    storage.mark_use(folder)
+    storage.mark_use(folder, by_runs=False)
     try:
         yield Work(folder, scheduler)
     except BaseException as error:

@@ -221,7 +221,8 @@ def may_be_running(mark: Path) -> bool:
     return mark.stat().st_mtime > time.time() - _ABANDONED_AFTER_SECONDS
 
 
-def mark_use(entry: Path) -> None:
+def mark_use(entry: Path, *, by_runs: bool = True) -> None:
+    """Keep the entry from being pruned while this process lives, and while its runs' folders are there."""
     if not (entry / MANIFEST).exists():
         return
     uses = entry / USES
@@ -231,6 +232,8 @@ def mark_use(entry: Path) -> None:
         atexit.register(_unmark, own)
     own.touch(mode=0o600)
     os.utime(uses)
+    if not by_runs:
+        return
     for run in _runs:
         if not (mark := uses / f"run-{digest(run)}").exists():
             with atomic(mark) as partial:
@@ -245,9 +248,19 @@ def _unmark(mark: Path) -> None:
         mark.unlink()
 
 
-def taking_turns(path: Path, timeout: float = -1) -> SoftFileLease:
+@contextmanager
+def taking_turns(path: Path, timeout: float = -1) -> Iterator[None]:
     """Wait for others who are making `path`."""
-    return _lease(path.with_name(f".{path.name}.partial.lock"), timeout)
+
+    def require_room() -> bool:
+        """A dead process's lock cannot be taken over on a full disk, and the wait would never end."""
+        with _partial(path) as probe:
+            probe.write_bytes(bytes(1024))
+        return False
+
+    lease = _lease(path.with_name(f".{path.name}.partial.lock"), timeout)
+    with lease.acquire(poll_interval=0.2, cancel_check=require_room):
+        yield
 
 
 def write_json(path: Path, value: object) -> None:

@@ -44,7 +44,7 @@ class Exporter:
         load_later_entries(data)
         cache = self._config.cache.absolute()
         with storage.temporary(cache) as tree:
-            kept = [name for name in storage.entries_of(folder.path) if (cache / name).exists()]
+            kept = storage.entries_of(folder.path)
             for file in prepared.files_below(cache, set(kept)):
                 _link(tree / file.relative_to(cache), file)
             storage.write_json(tree / prepared.SETTINGS, self._settings(tree))

@@ -107,9 +107,12 @@ def test_a_study(site, tmp_path, seed):
     assert not leftovers(tmp_path)
 
 
-def test_what_a_killed_run_left_in_the_cache_goes_even_if_nobody_asks_for_it_again(site, tmp_path):
+def test_what_a_killed_run_left_in_the_cache_goes_or_is_listed_and_can_be_pruned(site, tmp_path):
     other = "prepare", *site.table, f"data.cache={site.folder / 'cache'}", f"out={tmp_path}"
     assert command(*other, fault=kill, write="os.rmdir").status == -9
     assert leftovers(site.folder)
     command(*site.run(TREES, site.trees)).succeeded()
+    assert all("/unfinished-" in str(path) for path in leftovers(site.folder))
+    assert "unfinished-" in command("cache", f"data.cache={site.folder / 'cache'}").succeeded().output
+    command("cache", "--prune", f"data.cache={site.folder / 'cache'}").succeeded()
     assert not leftovers(site.folder)
