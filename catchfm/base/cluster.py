@@ -1,5 +1,6 @@
 """Runs jobs on a Dask cluster. Jobs, results and errors pass through files, so Dask sees no patient's row."""
 
+import logging
 import pickle
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -51,13 +52,14 @@ def run_on_workers(
 def _connected(scheduler: str) -> Iterator["Client"]:
     try:
         from distributed import Client, KilledWorker
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise UserError("data.scheduler needs Dask: install catchfm with the extra [dask].") from None
     try:
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError):
         raise Interrupted(f"No Dask scheduler answers at data.scheduler={scheduler}: check the address.") from None
-    with client:
+    with silence_logging_cmgr(logging.CRITICAL), client:  # it logs tracebacks for what is said here in a sentence
         if not client.nthreads():
             console.print(f"Waiting for a worker to join {scheduler}.")
         try:
