@@ -200,7 +200,6 @@ def mapped_shards(
 
 def print_prepared(data: Prepared) -> None:
     print_account(data.events)
-    print(f"{data.events.info['events']:,} events of {data.events.info['patients']:,} patients")
     for name, cohort in data.cohorts.items():
         if not data.cohort:
             print(f"\n{name}")

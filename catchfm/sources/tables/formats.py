@@ -83,8 +83,9 @@ def _read_format(file: File, table: TableSpec, encoding: str, layouts: Layouts |
         return read_delimited(file, table, infer_header(file, table, encoding), encoding)
     needed = ", ".join(table.required_columns[:6])
     raise UserError(
-        f"{file} has no header with the columns {needed}: add one, give their names in data.columns, "
-        f"or set data.encoding if the file is not {encoding}."
+        f"{file} has no header with the columns {needed}. If yours have other names, give each, as in "
+        f"data.columns.{table.required_columns[0]}=NAME. Otherwise add a header, or set data.encoding if the file is "
+        f"not {encoding}."
     )
 
 
