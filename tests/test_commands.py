@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -104,6 +105,16 @@ def test_every_command_checks_its_out_before_the_work(tmp_path, monkeypatch, arg
         with pytest.raises(UserError, match=message):
             CliRunner().invoke(app_with_tools(), [*arguments.split(), out], catch_exceptions=False)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["model.json", "read-only"]
+
+
+def test_a_refusal_at_the_start_of_a_long_file_ends_the_process_cleanly(tmp_path):
+    with zipfile.ZipFile(tmp_path / "claims.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(
+            "a.csv", "subject_id,time,code\n1,2\n" + "".join(f"{n},20150131,A\n" for n in range(9999)) * 400
+        )
+    done, _ = command(tmp_path, "run", "--config", "fm_tiny", "data.source=table", "data.path=claims.zip")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 0)
+    assert "Line 2 of claims.zip/a.csv has 2 fields" in done.stderr
 
 
 def test_a_full_disk_gets_one_sentence_and_leaves_no_dataset(tmp_path):

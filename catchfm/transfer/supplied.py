@@ -32,7 +32,7 @@ _PAIRS = ("ICD9CM", "ICD10CM"), ("ICD10CM", "ICD9CM"), ("ICD9Proc", "ICD10PCS"),
 def read_crosswalk(path: Path, systems: Collection[str]) -> Iterator[Link]:
     """One of CMS's GEM text files, or a table with two columns named after coding systems, which is read both ways."""
     with File(path).open() as stream:
-        lines = [line for line in stream.read().decode("utf-8-sig", "replace").splitlines() if line.strip()]
+        lines = [line for line in stream.read_all().decode("utf-8-sig", "replace").splitlines() if line.strip()]
     if lines and _GEM_ROW.fullmatch(lines[0]):
         yield from _gem(path, lines)
         return

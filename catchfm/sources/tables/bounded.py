@@ -1,6 +1,5 @@
 """A text file's bytes, held to the limits on the length of a line and on how far an archive may unpack."""
 
-import io
 from collections.abc import Callable
 from typing import IO
 
@@ -9,7 +8,7 @@ from catchfm.base.limits import LINE_BYTES, UNPACKED_PER_PACKED_BYTE, require_wi
 _FREE_BYTES = 1 << 23  # a small file, or the start of a large one, may be packed any amount
 
 
-class BoundedStream(io.RawIOBase):
+class BoundedStream:
     """`packed_bytes` tells how much of the file on disk has been read so far."""
 
     def __init__(self, stream: IO[bytes], packed_bytes: Callable[[], int], name: str) -> None:
@@ -19,10 +18,7 @@ class BoundedStream(io.RawIOBase):
         self._unpacked = 0
         self._open_line = 0  # the bytes since the last line end
 
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
+    def read(self, size: int) -> bytes:
         text = self._stream.read(size)
         self._unpacked += len(text)
         require_plausible_packing(self._unpacked, self._packed_bytes(), self._name)
@@ -37,6 +33,9 @@ class BoundedStream(io.RawIOBase):
             require_within(self._open_line, LINE_BYTES, "bytes", f"{self._name} has a line of", advice)
             start = end
         return text
+
+    def read_all(self) -> bytes:
+        return b"".join(iter(lambda: self.read(LINE_BYTES), b""))
 
 
 def require_plausible_packing(unpacked: int, packed: int, name: str) -> None:

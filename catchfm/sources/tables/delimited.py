@@ -1,7 +1,12 @@
 """CSV with any usual separator, and with or without lines above its header."""
 
-from collections.abc import Iterator
+import io
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
+from threading import Event
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +16,14 @@ import pyarrow.csv
 from catchfm.base.limits import CELL_BYTES
 from catchfm.errors import UserError
 from catchfm.sources.tables.block import BLOCK_BYTES, RowBlock
+from catchfm.sources.tables.bounded import BoundedStream
 from catchfm.sources.tables.columns import checked_places
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.header import Header
 from catchfm.sources.tables.recipe import TableSpec
 
 _MOST_FIELDS_MATCHED = 200  # a regular expression cannot count thousands
+_RELEASE_SECONDS = 10
 
 
 def read_delimited(file: File, table: TableSpec, header: Header, encoding: str) -> Iterator[RowBlock]:
@@ -56,9 +63,9 @@ def read_delimited(file: File, table: TableSpec, header: Header, encoding: str) 
         ),
         "convert_options": pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
     }
-    with file.open() as stream:
+    with file.open() as stream, closing(_batches(stream, options)) as batches:
         try:
-            for batch in pyarrow.csv.open_csv(stream, **options):
+            for batch in batches:
                 lines = np.setdiff1d(np.arange(line, line + len(batch) + len(blank)), blank, assume_unique=True)
                 lines = lines[: len(batch)]
                 if not len(batch):
@@ -83,6 +90,30 @@ def read_delimited(file: File, table: TableSpec, header: Header, encoding: str) 
                 f"or for a quoted cell of more than the limit of {CELL_BYTES:,} bytes."
             ) from None
     yield RowBlock({}, np.empty(0, int), len(blank))
+
+
+class _Lent(io.RawIOBase):
+    """A stream that only Arrow refers to."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self.read = read  # type: ignore[assignment]
+
+    def readable(self) -> bool:
+        return True
+
+
+def _batches(stream: BoundedStream, options: dict[str, Any]) -> Generator[pa.RecordBatch, None, None]:
+    """Arrow reads ahead in a thread, which aborts or hangs Python if it calls it while it exits. So it is awaited."""
+    stopped, released = Event(), Event()
+    lent = _Lent(lambda size: b"" if stopped.is_set() else stream.read(size))
+    weakref.finalize(lent, released.set)
+    try:
+        # The buffer copies what is read, so that Arrow holds no other Python object.
+        yield from pyarrow.csv.open_csv(pa.BufferedInputStream(pa.PythonFile(lent, "r"), 1 << 16), **options)
+    finally:
+        stopped.set()
+        del lent
+        released.wait(_RELEASE_SECONDS)
 
 
 def _refuse_swallowed_rows(batch: pa.RecordBatch, lines: np.ndarray, header: Header, file: File) -> None:

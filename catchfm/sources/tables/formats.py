@@ -1,6 +1,6 @@
 """Chooses a file's reader, and reads the formats that keep their own types: Parquet and SAS."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -27,7 +27,9 @@ _SAS_CELLS = 6_000_000
 _one_sas_read = Lock()  # its cells are Python objects, so several reads at once would only take more memory
 
 
-def read_blocks(file: File, table: TableSpec, encoding: str, layouts: Layouts | None = None) -> Iterator[RowBlock]:
+def read_blocks(
+    file: File, table: TableSpec, encoding: str, layouts: Layouts | None = None
+) -> Generator[RowBlock, None, None]:
     """The file's rows, with the columns that the names of its folders give."""
     folders = list(file.partitions)
     optional = replace(table, optional=table.columns, lookalikes={}, lists_all_codes=False)

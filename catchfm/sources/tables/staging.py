@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -65,7 +65,7 @@ def stage(
     filled = set[str]()
     first_bad: dict[str, tuple[int, str]] = {}  # the line, and the file's name for the column
     blocks = read_blocks(file, table, recipe.encoding, recipe.layouts.get(name))
-    with _parquet_writer(target, schema) as write:
+    with closing(blocks), _parquet_writer(target, schema) as write:
         for block in blocks:
             stop_if_cancelled()
             tally.read += len(block.lines) + block.skipped
