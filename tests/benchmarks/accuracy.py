@@ -1,4 +1,4 @@
-"""`fm_tiny` beside the trees, the observer and the true risk, for three cancers on 30,000 simulated patients.
+"""The trees beside the observer and the true risk, for three cancers on 30,000 simulated patients.
 
     python -m tests.benchmarks.accuracy FOLDER WORLD SEED...
 
@@ -20,11 +20,9 @@ from tests.benchmarks.observer import GAP, HORIZON, observed_risk
 def average_precisions(folder, world, seed, task):
     data = {"data.patients": 30_000, "data.simulator.world": world, "seed": seed, "data.cache": f"{folder}/cache"}
     name, labelled = f"{folder}/world{world}-seed{seed}", data | {"cohort.task": task}
-    base = catchfm.run("fm_tiny", data | {"train.max_steps": 0}, out=f"{name}-pretrained")
-    pretrained = {"pretrain.start_from": base.path, "pretrain.max_steps": 0}
     found = {}
-    for config, keys in {"fm_tiny": pretrained, "lightgbm": {}, "xgboost": {}}.items():
-        run = catchfm.run(config, labelled | keys, out=f"{name}-{task}-{config}")
+    for config in ("lightgbm", "xgboost"):
+        run = catchfm.run(config, labelled, out=f"{name}-{task}-{config}")
         found[config] = run.metrics["held_out"]["auprc"]["value"]
 
     prepared = prepare(config := load_config(None, labelled, with_model=False))
