@@ -11,7 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from catchfm.base import recipes, storage, urls
+from catchfm.base import digests, recipes, urls
 from catchfm.base.nesting import require_shallow, require_shallow_yaml
 from catchfm.base.schema import Role, flat, key_fields, key_types, keys_with, merge, nested, setting, typed, within
 from catchfm.cohort.config import CohortConfig
@@ -78,7 +78,7 @@ def load_config(file: str | None = None, overrides: Overrides = (), *, with_mode
     design = _get(values, "cohort", "design") or CohortConfig.design
     name = Path(file).stem if file else _get(values, "model", "name") or "run"
     telling = {key: value for key, value in flat(given).items() if not within(key, HOW_ONLY)}
-    out = f"runs/{name}-{storage.digest(telling)[:6]}" if telling else f"runs/{name}"
+    out = f"runs/{name}-{digests.digest(telling)[:6]}" if telling else f"runs/{name}"
     layers: list[dict[str, Any]] = [
         {"out": out, "data": {"seed": seed}, "cohort": {"seed": seed, "task": None}},
         {"cohort": recipes.read("design", str(design))},

@@ -6,7 +6,7 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
-from catchfm.base import cache, storage
+from catchfm.base import cache, entries
 from catchfm.cli import app_with_tools
 from catchfm.runs.folder import RunFolder
 from catchfm.sources.config import DataConfig
@@ -19,7 +19,7 @@ def folder(tmp_path):
 
 
 def entry(folder, key, stage="events", source=""):
-    return storage.cached(folder, stage, key, lambda to: (to / "rows").write_bytes(bytes(300_000)), source)
+    return entries.cached(folder, stage, key, lambda to: (to / "rows").write_bytes(bytes(300_000)), source)
 
 
 def end_this_process(folder):
@@ -65,7 +65,8 @@ def test_an_entry_is_kept_while_a_process_that_opened_it_lives(folder):
     path = entry(folder, 1)
     end_this_process(folder)
     script = f"""
-from catchfm.base.storage import Path, cached
+from catchfm.base.entries import cached
+from catchfm.base.storage import Path
 print(cached(Path({str(folder)!r}), "events", 1, None), flush=True)
 input()
 """
@@ -98,4 +99,4 @@ def test_new_events_mention_the_unused_ones(folder, tmp_path, capsys):
         load_events(DataConfig(source="table", path=str(file), cache=str(folder)))
         end_this_process(folder)
     assert capsys.readouterr().err.count("that no run uses") == 1
-    assert [each.source for each in cache.entries(folder)] == [f"table {file}"] * 2
+    assert [each.source for each in cache.held(folder)] == [f"table {file}"] * 2

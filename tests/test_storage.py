@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from catchfm.base import storage
+from catchfm.base import digests, entries, storage
 
 
 def filling(builds):
@@ -26,22 +26,22 @@ def filling(builds):
 def test_concurrent_callers_share_one_private_build(tmp_path):
     builds = []
     with ThreadPoolExecutor(4) as pool:
-        (path,) = set(pool.map(lambda _: storage.cached(tmp_path / "cache", "stage", 1, filling(builds)), range(4)))
+        (path,) = set(pool.map(lambda _: entries.cached(tmp_path / "cache", "stage", 1, filling(builds)), range(4)))
     assert len(builds) == 1
     assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
-    assert storage.cached(tmp_path / "cache", "stage", 2, filling(builds)) != path
+    assert entries.cached(tmp_path / "cache", "stage", 2, filling(builds)) != path
 
 
 def test_a_killed_or_truncated_build_is_never_reused(tmp_path):
-    killed = "import os, sys, pathlib; from catchfm.base.storage import cached; "
+    killed = "import os, sys, pathlib; from catchfm.base.entries import cached; "
     killed += (
         "cached(pathlib.Path(sys.argv[1]), 'stage', 1, lambda to: ((to / 'half').touch(), os.kill(os.getpid(), 9)))"
     )
     assert subprocess.run([sys.executable, "-c", killed, tmp_path]).returncode == -9
-    path = storage.cached(tmp_path, "stage", 1, filling([]))
+    path = entries.cached(tmp_path, "stage", 1, filling([]))
     assert [file.name for file in path.glob("[!.]*")] == ["part"]
     (path / "part").write_text("who")
-    assert (storage.cached(tmp_path, "stage", 1, filling([])) / "part").read_text() == "whole"
+    assert (entries.cached(tmp_path, "stage", 1, filling([])) / "part").read_text() == "whole"
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -87,25 +87,25 @@ def no_locks(monkeypatch):
 def test_one_process_builds_though_flock_keeps_nobody_out(tmp_path, no_locks):
     builds = []
     with ThreadPoolExecutor(4) as pool:
-        assert len(set(pool.map(lambda _: storage.cached(tmp_path, "stage", 1, filling(builds)), range(4)))) == 1
+        assert len(set(pool.map(lambda _: entries.cached(tmp_path, "stage", 1, filling(builds)), range(4)))) == 1
     assert len(builds) == 1
     assert not list(tmp_path.glob(".*"))
 
 
 def test_the_turn_of_a_dead_process_on_another_node_runs_out(tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "LEASE_SECONDS", 0.3)
-    with storage.taking_turns(tmp_path / storage.entry_name("stage", 1)):
+    with storage.taking_turns(tmp_path / entries.entry_name("stage", 1)):
         (lock,) = tmp_path.iterdir()
         left = re.sub("host=.*", "host=elsewhere", lock.read_text())
     lock.write_text(left)
-    assert (storage.cached(tmp_path, "stage", 1, filling([])) / "part").exists()
+    assert (entries.cached(tmp_path, "stage", 1, filling([])) / "part").exists()
 
 
 def test_only_a_change_of_code_changes_its_digest(tmp_path):
     def digest(python, recipe="a: 1"):
         (tmp_path / "code.py").write_text(python)
         (tmp_path / "recipe.yaml").write_text(recipe)
-        return storage.code_digest(tmp_path)
+        return digests.code_digest(tmp_path)
 
     code = 'def f():\n    return "#a", """b # c"""\n'
     commented = '"""It\'s new."""\n\n# one\ndef f():\n    """Two."""\n    return "#a", """b # c"""  # it\'s "three"\n'
@@ -144,11 +144,11 @@ with storage.temporary(pathlib.Path(sys.argv[1])) as folder:
 
 
 def test_a_digest_follows_every_byte(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "_PIECE_BYTES", 8)
-    monkeypatch.setattr(storage, "_BLOCK_BYTES", 4)
+    monkeypatch.setattr(digests, "_PIECE_BYTES", 8)
+    monkeypatch.setattr(digests, "_BLOCK_BYTES", 4)
     contents = [b"0" * at + b"1" + b"0" * (16 - at) for at in range(17)] + [b"0" * size for size in range(18)]
-    digests = set()
+    found = set()
     for content in contents:
         (tmp_path / "file").write_bytes(content)
-        digests.add(storage.content_digest(tmp_path, [tmp_path / "file"]))
-    assert len(digests) == len(contents)
+        found.add(digests.content_digest(tmp_path, [tmp_path / "file"]))
+    assert len(found) == len(contents)

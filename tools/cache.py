@@ -19,7 +19,7 @@ def command(
     folder = load_config(config, overrides or (), with_model=False).cache
     if prune:
         print(f"Deleted {cache.amount(cache.prune(folder))}.")
-    held = cache.entries(folder)
+    held = cache.held(folder)
     rows = [("Entry", "Size", "Last use", "Source", "Used by")] if held else []
     for entry in held:
         users = [*map(str, entry.runs), *(["a running process"] if entry.is_open else [])]

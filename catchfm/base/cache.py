@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from catchfm.base import storage
+from catchfm.base import entries, storage
 from catchfm.base.progress import console
 
 
@@ -27,12 +27,12 @@ class Entry:
         return not (self.runs or self.is_open)
 
 
-def entries(cache: Path) -> list[Entry]:
+def held(cache: Path) -> list[Entry]:
     """Those that catchfm made and that this user may read, the least recently used first."""
     found = []
     for path in cache.glob("*-*"):
         with suppress(OSError):  # deleted meanwhile, or another user's
-            if storage.ENTRY.fullmatch(path.name) and not path.is_symlink() and (path / storage.MANIFEST).is_file():
+            if entries.ENTRY.fullmatch(path.name) and not path.is_symlink() and (path / storage.MANIFEST).is_file():
                 found.append(_entry(path))
     return sorted(found, key=lambda entry: (entry.last_use, entry.path))
 
@@ -41,7 +41,7 @@ def prune(cache: Path) -> list[Entry]:
     """Delete the unused entries, and return them. What killed processes were writing goes too."""
     storage.sweep(cache)
     deleted = []
-    for entry in entries(cache):
+    for entry in held(cache):
         # A process marks an entry under this lock before it opens it.
         with suppress(Timeout, FileNotFoundError), storage.taking_turns(entry.path, timeout=0):
             if _entry(entry.path).is_unused:
@@ -51,7 +51,7 @@ def prune(cache: Path) -> list[Entry]:
 
 
 def mention_unused(cache: Path) -> None:
-    if unused := [entry for entry in entries(cache) if entry.is_unused]:
+    if unused := [entry for entry in held(cache) if entry.is_unused]:
         console.print(
             f"{cache} holds {amount(unused)} that no run uses. See them with: catchfm cache data.cache={cache}"
         )
@@ -74,7 +74,7 @@ def _entry(path: Path) -> Entry:
         sum(file.stat().st_size for file in path.rglob("*") if file.is_file() and file.parent != uses),
         datetime.fromtimestamp(last_touched.stat().st_mtime),
         sorted(_runs(path)),
-        any(map(storage.may_be_running, uses.glob("process-*"))),
+        any(map(entries.may_be_running, uses.glob("process-*"))),
     )
 
 
@@ -83,7 +83,7 @@ def _runs(entry: Path) -> Iterator[Path]:
     for mark in (entry / storage.USES).glob("run-*"):
         run = Path(os.fsdecode(mark.read_bytes()))
         try:
-            is_user = entry.name in storage.entries_of(run)
+            is_user = entry.name in entries.entries_of(run)
         except PermissionError:
             is_user = True
         if is_user:

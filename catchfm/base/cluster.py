@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from catchfm.base import storage, threads
+from catchfm.base import digests, storage, threads
 from catchfm.base.progress import console
 from catchfm.errors import FULL_DISK, Interrupted, UserError, is_full_disk
 
@@ -101,7 +101,7 @@ def _portable(error: Exception) -> Exception:
 
 @cache
 def _own_code() -> str:
-    return storage.code_digest(*(Path(__file__).parents[1] / name for name in ("base", "sources", "cohort", "data")))
+    return digests.code_digest(*(Path(__file__).parents[1] / name for name in ("base", "sources", "cohort", "data")))
 
 
 class _Pickler(pickle.Pickler):

@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any, Generic, TypeVar
 
-from catchfm.base import storage
+from catchfm.base import digests, entries, storage
 from catchfm.base.progress import progress
 from catchfm.errors import Interrupted, UserError
 
@@ -86,7 +86,7 @@ def resumable(folder: Path, key: object, scheduler: str | None, source: str = ""
         (folder / _CREATED).touch()
         (folder / _IDENTITY).write_text(_identity(folder, key))
         storage.seal(folder, source)
-    storage.mark_use(folder, by_runs=False)
+    entries.mark_use(folder, by_runs=False)
     try:
         yield Work(folder, scheduler)
     except BaseException as error:
@@ -99,7 +99,7 @@ def resumable(folder: Path, key: object, scheduler: str | None, source: str = ""
 
 def unfinished(cache: Path, key: object, scheduler: str | None) -> AbstractContextManager[Work]:
     """The work towards the cache's entry of that key. `catchfm cache` shows it, and can prune it."""
-    return resumable(cache / storage.entry_name(UNFINISHED, key), key, scheduler, storage.source_in(cache, key))
+    return resumable(cache / entries.entry_name(UNFINISHED, key), key, scheduler, entries.source_in(cache, key))
 
 
 @contextmanager
@@ -123,7 +123,7 @@ def _is_own(folder: Path, key: object) -> bool:
 
 
 def _identity(folder: Path, key: object) -> str:
-    return storage.digest(key, storage.stamps([folder / _CREATED]))
+    return digests.digest(key, digests.stamps([folder / _CREATED]))
 
 
 def _finish(job: Callable[[Any, Path], object], item: object, part: Part[Any]) -> None:

@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from catchfm.base import recipes
+from catchfm.base.digests import code_digest, content_digest
 from catchfm.base.partitions import Work, unfinished
-from catchfm.base.storage import code_digest, content_digest, temporary, write_json
+from catchfm.base.storage import temporary, write_json
 from catchfm.cohort.cohort import Cohort
 from catchfm.cohort.config import CohortConfig
 from catchfm.cohort.labels import label_files

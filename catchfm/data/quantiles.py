@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from catchfm.base import storage
+from catchfm.base import digests, entries, storage
 from catchfm.data.ragged import ragged_range, run_starts
 from catchfm.data.shards import DAY, KIND, VALUE, Shards, day_number
 from catchfm.data.value_kinds import NO_VALUE
@@ -34,8 +34,8 @@ def patients_values(
     def draw(folder: Path) -> None:
         storage.write_array(folder / "values.npy", _draw(shards, patients, day_number(until)))
 
-    key = shards.path.name, storage.array_digest(patients), until, storage.code_digest(Path(__file__))
-    drawn = np.load(storage.cached(shards.cache, "values", key, draw) / "values.npy")
+    key = shards.path.name, digests.array_digest(patients), until, digests.code_digest(Path(__file__))
+    drawn = np.load(entries.cached(shards.cache, "values", key, draw) / "values.npy")
     kinds = kinds_as_read(shards.kinds, lookup)
     parts = defaultdict(list)
     starts = run_starts(drawn["kind"])

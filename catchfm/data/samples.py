@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from catchfm.base import storage
+from catchfm.base import digests
 from catchfm.data.histories import Histories
 from catchfm.data.input_counts import InputCounts
 from catchfm.data.ragged import batches_of, ragged_range, run_starts
@@ -78,10 +78,10 @@ class Samples:
         return (
             self.shards.path.name,
             self.history_months,
-            storage.array_digest(self.lookup, self.patients, self.last_days),
-            self.order is None or storage.array_digest(self.order),
-            storage.array_digest(self.is_lasting),
-            self.value_reader and storage.digest(self.value_reader.known.to_json()),
+            digests.array_digest(self.lookup, self.patients, self.last_days),
+            self.order is None or digests.array_digest(self.order),
+            digests.array_digest(self.is_lasting),
+            self.value_reader and digests.digest(self.value_reader.known.to_json()),
         )
 
     def cut(self, rows: np.ndarray) -> Histories:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm.base import storage
+from catchfm.base import digests, storage
 from catchfm.base.partitions import Work, unfinished
 from catchfm.data import value_kinds
 from catchfm.data.archive import ArchiveWriter, join_archives
@@ -65,9 +65,9 @@ def load_shards(
     code = [Path(__file__).with_name(f"{name}.py") for name in ("shard_writing", "shards", "archive", "value_kinds")]
     key = (
         events.path.name,
-        storage.code_digest(*code),
+        digests.code_digest(*code),
         first_day,
-        embargo and (embargo.day, storage.array_digest(embargo.subject_ids)),
+        embargo and (embargo.day, digests.array_digest(embargo.subject_ids)),
     )
 
     def build(folder: Path) -> None:

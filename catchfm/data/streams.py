@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from catchfm.base import storage
+from catchfm.base import digests, entries, storage
 from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories, Samples
 from catchfm.data.views.grid import GridShards, GridView
@@ -150,5 +150,5 @@ def record_lengths(records: Samples, view: RecordView) -> np.ndarray:
             lengths[rows] = view.whole(histories).lengths
         storage.write_array(folder / "lengths.npy", lengths)
 
-    key = records.key, repr(view), storage.code_digest(Path(__file__).parent)
-    return np.load(storage.cached(records.shards.cache, "lengths", key, measure) / "lengths.npy")
+    key = records.key, repr(view), digests.code_digest(Path(__file__).parent)
+    return np.load(entries.cached(records.shards.cache, "lengths", key, measure) / "lengths.npy")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm.base import storage
+from catchfm.base import digests, entries, storage
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.quantiles import patients_values
 from catchfm.data.results import RESULT_MODALITY, with_results
@@ -219,5 +219,5 @@ def code_counts(shards: Shards, patients: np.ndarray, until: date | None = None)
             counts += np.bincount(records[:, CODE][records[:, DAY] <= day_number(until)], minlength=len(counts))
         storage.write_array(folder / "counts.npy", counts)
 
-    key = shards.path.name, storage.array_digest(patients), until, storage.code_digest(Path(__file__))
-    return np.load(storage.cached(shards.cache, "counts", key, count) / "counts.npy")
+    key = shards.path.name, digests.array_digest(patients), until, digests.code_digest(Path(__file__))
+    return np.load(entries.cached(shards.cache, "counts", key, count) / "counts.npy")

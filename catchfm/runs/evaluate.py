@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm.base import storage
+from catchfm.base import digests, storage
 from catchfm.base.ranks import FIRST_RANK
 from catchfm.base.schema import flat, typed
 from catchfm.cohort.config import CohortConfig
@@ -47,7 +47,7 @@ def evaluate(
         )
     fitted_on = FittedOn.load(trained.fitted_on) if trained.fitted_on.exists() else None
     calibration = {key: value for key, value in asdict(screener.calibration).items() if value is not None}
-    identity = storage.digest(screener.model.card["checksums"], calibration, recalibrate)
+    identity = digests.digest(screener.model.card["checksums"], calibration, recalibrate)
     with folder.claimed():
         if folder.metrics_file.exists() and folder.metrics().get("evaluated", {}).get("identity") != identity:
             raise UserError(f"{out} holds the results of another model or calibration. Choose another --out.")
@@ -56,7 +56,7 @@ def evaluate(
         assert data.cohort
         data.cohort.require_cases()
         person_columns(data.events, config.evaluation.subgroups)
-        folder.begin(config, storage.digest(data.digest, identity), data.cohort, data.comparators_digest)
+        folder.begin(config, digests.digest(data.digest, identity), data.cohort, data.comparators_digest)
         if folder.metrics_file.exists():
             return folder.metrics()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from catchfm import __version__
-from catchfm.base import storage, urls
+from catchfm.base import digests, entries, storage, urls
 from catchfm.base.outputs import require_writable
 from catchfm.base.progress import progress
 from catchfm.cohort.build import load_splits
@@ -44,7 +44,7 @@ class Exporter:
         load_later_entries(data)
         cache = self._config.cache.absolute()
         with storage.temporary(cache) as tree:
-            kept = storage.entries_of(folder.path)
+            kept = entries.entries_of(folder.path)
             for file in prepared.files_below(cache, set(kept)):
                 _link(tree / file.relative_to(cache), file)
             storage.write_json(tree / prepared.SETTINGS, self._settings(tree))
@@ -54,7 +54,7 @@ class Exporter:
             manifest = {
                 "format": prepared.FORMAT,
                 "catchfm": __version__,
-                "digest": storage.content_digest(tree, files),
+                "digest": digests.content_digest(tree, files),
                 "events": next(name for name in kept if name.startswith("events-")),
                 "files": sizes,
             }

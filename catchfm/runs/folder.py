@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from omegaconf import OmegaConf
 from omegaconf.errors import GrammarParseError
 
-from catchfm.base import recipes, storage
+from catchfm.base import entries, recipes, storage
 from catchfm.base.progress import console
 from catchfm.base.ranks import FIRST_RANK
 from catchfm.base.schema import Role, flat, keys_with, within
@@ -146,7 +146,7 @@ class RunFolder:
                 held.enter_context(storage.taking_turns(self.path / "run", timeout=storage.LEASE_SECONDS + 5))
             except Timeout:
                 raise UserError(f"Another run is using {self.path}. Wait for it, or choose another out.") from None
-            held.enter_context(storage.used_by(self.path, afresh=not self.has_results))
+            held.enter_context(entries.used_by(self.path, afresh=not self.has_results))
             if not self._marker.exists():
                 storage.write_json(self._marker, {})
             yield

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.base import storage
+from catchfm.base import digests
 from catchfm.base.ranks import FIRST_RANK
 from catchfm.cohort.build import eligible, load_cohorts, load_splits, task_configs
 from catchfm.cohort.cohort import Cohort
@@ -75,8 +75,8 @@ class Prepared:
 
     @property
     def comparators_digest(self) -> str | None:
-        digests = {task: {name: each.digest for name, each in own.items()} for task, own in self.comparators.items()}
-        return storage.digest(digests) if any(digests.values()) else None
+        by_task = {task: {name: each.digest for name, each in own.items()} for task, own in self.comparators.items()}
+        return digests.digest(by_task) if any(by_task.values()) else None
 
     @property
     def digest(self) -> str:
@@ -85,7 +85,7 @@ class Prepared:
         for cohort in self.cohorts.values():
             for rows in map(cohort.rows, SPLITS):
                 arrays += [rows[name].to_numpy() for name in ("subject_id", "last_day", "boolean_value")]
-        return storage.digest(self.shards.checksum, storage.array_digest(*arrays))
+        return digests.digest(self.shards.checksum, digests.array_digest(*arrays))
 
     @property
     def end(self) -> date | None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from catchfm.base import storage
+from catchfm.base import digests
 from catchfm.cohort.build import count_reasons
 from catchfm.config import Config, Overrides
 from catchfm.data.input_counts import InputCounts
@@ -146,7 +146,7 @@ def _origin(screener: Screener, task: str, span: Span) -> dict[str, Any]:
     model = {
         "plugin": card["plugin"],
         "task": task,
-        "digest": storage.digest(card["checksums"], asdict(screener.calibration)),
+        "digest": digests.digest(card["checksums"], asdict(screener.calibration)),
     }
     extract = {key: span.events.info[key] for key in ("name", "simulated", "patients", "events", "start", "end")}
     extract |= {"path": span.data.path, "digest": span.events.path.name.partition("-")[2], "accepted": span.data.accept}

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import pyarrow as pa
 
-from catchfm.base import storage, urls
+from catchfm.base import digests, storage, urls
 from catchfm.base.progress import progress
 from catchfm.errors import FULL_DISK, UserError, is_full_disk
 from catchfm.sources.config import DataConfig
@@ -86,7 +86,7 @@ class Bucket(_Place):
     @property
     def digest(self) -> str:
         """An ETag changes whenever an object's content does."""
-        return storage.digest({self._name(path): version for path, version in self._versions.items()})
+        return digests.digest({self._name(path): version for path, version in self._versions.items()})
 
     def download(self, folder: Path, is_read: Callable[[str], bool] = _always) -> None:
         """As folder/bucket/key. An object that will not be read only has its name there."""

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from catchfm.base import recipes, storage, urls
+from catchfm.base import digests, entries, recipes, storage, urls
 from catchfm.base.cache import mention_unused
 from catchfm.base.partitions import UNFINISHED, Work, resumable, temporary_work
 from catchfm.base.ranks import detect_launch
@@ -58,19 +58,19 @@ def load_events(data: DataConfig) -> Events:
 
     def content() -> list[str]:
         given = [(data.path, files), (data.people, people)]
-        return [storage.content_digest(Path(root or "").expanduser(), found) for root, found in given]
+        return [digests.content_digest(Path(root or "").expanduser(), found) for root, found in given]
 
     stamps = _stamps(files + people)
-    digests = content()
-    key = _settings_key(data, buckets), digests
+    read = content()
+    key = _settings_key(data, buckets), read
     if data.is_database:
-        reading = storage.digest(key, data.path, data.schema, data.tables, data.people, data.cache_folder.resolve())
+        reading = digests.digest(key, data.path, data.schema, data.tables, data.people, data.cache_folder.resolve())
         return Events(read_once(reading, lambda: _cached_database(data, buckets, key)))
 
     def build(folder: Path) -> None:
         with _unfinished(data, key, stamps) as work:
             _build(data, files, buckets, folder, work)
-            if _stamps(files + people) != stamps and content() != digests:
+            if _stamps(files + people) != stamps and content() != read:
                 raise UserError(
                     "A file at data.path changed while it was read: run the command again once it is whole."
                 )
@@ -89,8 +89,8 @@ def _settings_key(data: DataConfig, buckets: dict[str, Bucket]) -> object:
         {name: repr(value) for name, value in settings.items()},
         recipes.locate("source", data.source).read_bytes() if source_kind(data) == "recipe" else None,
         {name: bucket.digest for name, bucket in buckets.items()},
-        storage.content_digest(atc_table, [atc_table]) if atc_table else None,
-        storage.code_digest(Path(__file__).parent, *recipes.shipped("source").values()),
+        digests.content_digest(atc_table, [atc_table]) if atc_table else None,
+        digests.code_digest(Path(__file__).parent, *recipes.shipped("source").values()),
     )
 
 
@@ -101,7 +101,7 @@ def _described(data: DataConfig) -> str:
 
 def _unfinished(data: DataConfig, key: object, stamps: object = None) -> AbstractContextManager[Work]:
     """Parts that were read from a file are kept only while nothing has touched that file."""
-    folder = data.cache_folder / storage.entry_name(UNFINISHED, key)
+    folder = data.cache_folder / entries.entry_name(UNFINISHED, key)
     return resumable(folder, (key, stamps), data.scheduler, _described(data))
 
 
@@ -112,7 +112,7 @@ def _cached(data: DataConfig, key: object, build: Callable[[Path], None]) -> Pat
         build(folder)
         mention_unused(data.cache_folder)
 
-    return storage.cached(data.cache_folder, "events", key, build_and_mention, _described(data))
+    return entries.cached(data.cache_folder, "events", key, build_and_mention, _described(data))
 
 
 def _cached_database(data: DataConfig, buckets: dict[str, Bucket], settings: object) -> Path:
@@ -160,7 +160,7 @@ def _staged_database(data: DataConfig, buckets: dict[str, Bucket], folder: Path)
 
 def _stamps(files: list[Path]) -> list[tuple[int, int]]:
     """Of those that could be records."""
-    return storage.stamps(file for file in files if file.suffix not in _LOG_SUFFIXES and file.is_file())
+    return digests.stamps(file for file in files if file.suffix not in _LOG_SUFFIXES and file.is_file())
 
 
 def _build(data: DataConfig, files: list[Path], buckets: dict[str, Bucket], folder: Path, work: Work) -> None:

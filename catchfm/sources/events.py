@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.base import storage
+from catchfm.base import entries
 
 # In the order of a visit's codes. Rows that are not records (the codes below) have no modality.
 MODALITIES = ("diagnosis", "procedure", "medication", "order", "other")
@@ -44,8 +44,8 @@ class Events:
 
     def derived(self, cache: Path, stage: str, key: object, build: Callable[[Path], object]) -> Path:
         """The entry that was exported with these events, or else the cache's."""
-        exported = self.path.with_name(storage.entry_name(stage, key))
-        return exported if self.is_exported and exported.exists() else storage.cached(cache, stage, key, build)
+        exported = self.path.with_name(entries.entry_name(stage, key))
+        return exported if self.is_exported and exported.exists() else entries.cached(cache, stage, key, build)
 
     @property
     def files(self) -> list[Path]:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from catchfm.base import storage, urls
+from catchfm.base import digests, entries, storage, urls
 from catchfm.base.progress import progress
 from catchfm.base.schema import Role, keys_with
 from catchfm.errors import UserError
@@ -52,7 +52,7 @@ def open_export(data: DataConfig) -> Export:
         if manifest["format"] > FORMAT:
             raise UserError(f"{data.path} has format {manifest['format']}. Upgrade catchfm to open it.")
         files = files_below(folder, {Path(name).parts[0] for name in manifest["files"]} - {"..", "/"})
-        if sizes_of(folder, files) != manifest["files"] or not storage.ENTRY.fullmatch(manifest["events"]):
+        if sizes_of(folder, files) != manifest["files"] or not entries.ENTRY.fullmatch(manifest["events"]):
             raise damaged
         digest = manifest["digest"]
     except (FileNotFoundError, NotADirectoryError):
@@ -62,11 +62,11 @@ def open_export(data: DataConfig) -> Export:
 
     def check(_: Path) -> None:
         with progress("Checking prepared data"):
-            if storage.content_digest(folder, files) != digest:
+            if digests.content_digest(folder, files) != digest:
                 raise damaged
 
     # Every byte is read once for each copy, and not by each rank of each run.
-    storage.cached(data.cache_folder, "checked", (digest, storage.stamps(files)), check, f"{PREPARED} {data.path}")
+    entries.cached(data.cache_folder, "checked", (digest, digests.stamps(files)), check, f"{PREPARED} {data.path}")
     return Export(folder, Events(folder / manifest["events"], is_exported=True))
 
 
@@ -88,7 +88,7 @@ def sizes_of(folder: Path, files: list[Path]) -> dict[str, int]:
 def _fetched(data: DataConfig) -> Path:
     bucket = Bucket(str(data.path), "data.path")
     key = bucket.digest, bucket.root
-    entry = storage.cached(data.cache_folder, "fetched", key, bucket.download, f"{PREPARED} {data.path}")
+    entry = entries.cached(data.cache_folder, "fetched", key, bucket.download, f"{PREPARED} {data.path}")
     return entry.absolute() / bucket.root
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from catchfm import pipeline
-from catchfm.base import storage
+from catchfm.base import digests
 from catchfm.base.schema import flat, within
 from catchfm.cohort.config import CohortConfig
 from catchfm.config import HOW_ONLY, Config, recorded
@@ -72,7 +72,7 @@ class Runner:
         facts = {"pretrain": self.pretrain(plan), "train": self._run(plan.training)["train"]}
         trained = tested = Path(plan.training.out)
         if cell.test:
-            tested = trained.with_name(f"{trained.name}-test-{storage.digest(cell.test)[:6]}")
+            tested = trained.with_name(f"{trained.name}-test-{digests.digest(cell.test)[:6]}")
             evaluate(trained, cell.test | {"trainer": _on_one_device(plan.training).trainer}, tested)
         return FinishedRun(plan.training, plan.point, tested, flat(facts))
 
@@ -92,7 +92,7 @@ class Runner:
 
     def _placed(self, config: Config, suffix: str = "") -> Config:
         keys = {key: value for key, value in flat(recorded(config)).items() if not within(key, ["out", *HOW_ONLY])}
-        return replace(config, out=str(self.folder / f"{config.model['name']}{suffix}-{storage.digest(keys)[:10]}"))
+        return replace(config, out=str(self.folder / f"{config.model['name']}{suffix}-{digests.digest(keys)[:10]}"))
 
 
 def _pretraining_alone(config: Config) -> Config:

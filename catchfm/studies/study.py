@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from catchfm.base import storage
+from catchfm.base import digests, storage
 from catchfm.base.outputs import require_writable
 from catchfm.base.progress import console
 from catchfm.config import Overrides, parse_overrides, recorded, without_extensions
@@ -44,7 +44,7 @@ def run_study(
     lines = cells(study, given, stand_in)
     runner = Runner(study, root / "runs")
     changed = given or options or small or (name and Path(name).suffix)
-    folder = root / f"{Path(name or 'study').stem}{f'-{storage.digest(asdict(study), given)[:6]}' if changed else ''}"
+    folder = root / f"{Path(name or 'study').stem}{f'-{digests.digest(asdict(study), given)[:6]}' if changed else ''}"
     if folder.is_dir() and any(folder.glob("[!.]*")) and not (folder / "study.yaml").exists():
         raise UserError(f"{folder} holds files that no study wrote. Choose another out.")
     if not dry_run:

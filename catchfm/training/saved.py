@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from catchfm import __version__
-from catchfm.base import storage
+from catchfm.base import digests, storage
 from catchfm.base.ranks import FIRST_RANK
 from catchfm.base.schema import typed
 from catchfm.data.vocabulary import Vocabulary
@@ -124,4 +124,4 @@ class SavedModel:
 
 def _checksums(folder: Path) -> dict[str, int]:
     files = (file for file in folder.rglob("*") if file.is_file())
-    return {file.relative_to(folder).as_posix(): storage.checksum(file) for file in files}
+    return {file.relative_to(folder).as_posix(): digests.checksum(file) for file in files}

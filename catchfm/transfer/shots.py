@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.base import storage
+from catchfm.base import digests, entries
 from catchfm.errors import UserError
 from catchfm.sources.tables.files import File
 from catchfm.sources.tables.formats import read_blocks
@@ -111,8 +111,8 @@ def as_meds_labels(file: Path, cache: Path) -> Path:
             raise UserError(f"{file} holds no labels.")
         pq.write_table(pa.Table.from_pylist(rows), folder / "labels.parquet")
 
-    key = storage.checksum(file), file.stat().st_size, storage.code_digest(Path(__file__))
-    return storage.cached(cache, "labels", key, build) / "labels.parquet"
+    key = digests.checksum(file), file.stat().st_size, digests.code_digest(Path(__file__))
+    return entries.cached(cache, "labels", key, build) / "labels.parquet"
 
 
 def _label(where: str, patient: str | None, time: str | None, value: str | None) -> dict[str, object]:

@@ -12,7 +12,7 @@ import yaml
 
 import catchfm
 from catchfm import UserError
-from catchfm.base import recipes, storage
+from catchfm.base import digests, recipes
 from catchfm.base.database import connect
 from catchfm.config import load_config
 from catchfm.data.vocabulary import Vocabulary
@@ -44,7 +44,7 @@ def run(site, tmp_path):
 
 def vouch(model, **changes):
     card = json.loads((model / "model.json").read_bytes())
-    checksums = {file.name: storage.checksum(file) for file in model.iterdir() if file.name != "model.json"}
+    checksums = {file.name: digests.checksum(file) for file in model.iterdir() if file.name != "model.json"}
     (model / "model.json").write_text(json.dumps(card | {"checksums": checksums} | changes))
 
 
@@ -68,7 +68,7 @@ def test_a_plugins_name_is_never_imported(name, run, sign, monkeypatch):
 
 
 def test_checksums_name_only_files_inside_the_folder(run):
-    outside = {"../config.yaml": storage.checksum(run / "config.yaml")}
+    outside = {"../config.yaml": digests.checksum(run / "config.yaml")}
     for checksums in (outside, [], {}):
         vouch(run / "model", checksums=checksums)
         with pytest.raises(UserError, match="damaged"):

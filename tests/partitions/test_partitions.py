@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from catchfm.base import cache, storage
+from catchfm.base import cache, digests, storage
 from catchfm.base.partitions import grouped, resumable
 from catchfm.cohort.build import eligible
 from catchfm.config import load_config
@@ -132,7 +132,7 @@ def test_every_stage_goes_on_from_its_finished_partitions(extract, keys, tmp_pat
             data = prepared(extract, SMALL, {"data.cache": tmp_path})
             break
         except KeyboardInterrupt:
-            crashes += [entry.path.name for entry in cache.entries(tmp_path) if "unfinished" in entry.path.name]
+            crashes += [entry.path.name for entry in cache.held(tmp_path) if "unfinished" in entry.path.name]
     assert len(set(crashes)) == 3  # events, cohort and shards
     assert data.digest == expected.digest
     assert sorted(path.name.split("-")[0] for path in tmp_path.iterdir()) == ["cohort", "events", "shards"]
@@ -157,9 +157,9 @@ def test_parts_of_a_file_that_was_touched_since_are_read_again(tmp_path, monkeyp
     text = "subject_id,time,code\n1,2010-01-01,A\n"
     file.write_text(text)
     data = DataConfig(source="table", path=str(file), cache=str(tmp_path / "cache"))
-    digest = storage.content_digest
+    digest = digests.content_digest
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(storage, "content_digest", lambda *a: (digest(*a), file.write_text(text.replace("A", "B")))[0])
+        patch.setattr(digests, "content_digest", lambda *a: (digest(*a), file.write_text(text.replace("A", "B")))[0])
         patch.setattr("catchfm.sources.dataset.Dataset.finish", lambda _: 1 / 0)
         load_events(data)
     file.write_text(text)

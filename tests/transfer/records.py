@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from catchfm.base.storage import digest, write_json
+from catchfm.base.digests import digest
+from catchfm.base.storage import write_json
 from catchfm.data.config import VocabularyConfig
 from catchfm.data.samples import Samples
 from catchfm.data.shard_writing import load_shards

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from catchfm.base import storage
+from catchfm.base import digests, entries, storage
 from catchfm.data.archive import Archive, ArchiveWriter
 from catchfm.data.samples import Histories, Samples
 
@@ -50,8 +50,8 @@ class GridShards:
     def __init__(self, samples: Samples, view: GridView) -> None:
         self._shape = view.shape
         self._bytes = int(np.prod(view.shape))
-        key = samples.key, repr(view), storage.code_digest(Path(__file__).parents[1])
-        self.path = storage.cached(samples.shards.cache, "grids", key, lambda to: self._write(samples, view, to))
+        key = samples.key, repr(view), digests.code_digest(Path(__file__).parents[1])
+        self.path = entries.cached(samples.shards.cache, "grids", key, lambda to: self._write(samples, view, to))
         self._archive = Archive(self.path)
         self._first_rows = np.load(self.path / "first_rows.npy")
 

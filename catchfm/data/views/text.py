@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from catchfm.base.storage import array_digest
+from catchfm.base.digests import array_digest
 from catchfm.data.ragged import ragged_range
 from catchfm.data.samples import Histories
 from catchfm.data.views import tokens

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from catchfm.base import recipes, storage
+from catchfm.base import digests, recipes
 from catchfm.cohort.build import codes_matching
 from catchfm.cohort.cohort import Cohort
 from catchfm.errors import UserError
@@ -33,7 +33,7 @@ class Scores:
 
     @property
     def digest(self) -> str:
-        return storage.digest(storage.array_digest(np.nan_to_num(self.values, nan=np.inf)), self.is_yes_no)
+        return digests.digest(digests.array_digest(np.nan_to_num(self.values, nan=np.inf)), self.is_yes_no)
 
     def of(self, rows: pa.Table) -> np.ndarray:
         """The scores of those rows, which must be among its own."""

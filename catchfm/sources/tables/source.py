@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from catchfm.base import storage
+from catchfm.base import digests
 from catchfm.base.partitions import Work
 from catchfm.errors import UserError
 from catchfm.sources.attributes import Attributes
@@ -63,8 +63,8 @@ def staged_tables(
             _stage(db, files, tables, dataset, reading)
 
         def digest() -> str:
-            content = storage.content_digest(reading.files, chain(*tables.files.values()))
-            return storage.digest(content, repr(person_columns), repr(dataset.account), dataset.notes)
+            content = digests.content_digest(reading.files, chain(*tables.files.values()))
+            return digests.digest(content, repr(person_columns), repr(dataset.account), dataset.notes)
 
         def write_events(work: Work) -> None:
             present = [name for name in files if files[name] and recipe.tables[name].has_patients]

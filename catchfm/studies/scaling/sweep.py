@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from catchfm.base import recipes, storage
+from catchfm.base import digests, recipes
 from catchfm.config import Config, load_config
 from catchfm.errors import UserError
 from catchfm.runs.fit import Fitting, earlier_vocabulary
@@ -89,7 +89,7 @@ def measure_sizes(file: str, sizes: Sequence[str], overrides: Sequence[str]) -> 
 def plan(sizes: list[Size], budgets: Sequence[float], out: Path) -> list[SweepJob]:
     """Every pair in which the budget pays for enough steps."""
     pairs = ((size, flops) for flops in sorted(set(budgets)) for size in sizes if size.steps(flops) >= LEAST_STEPS)
-    return [SweepJob(size, flops, out / f"{flops:.4g}-{storage.digest(size.name)[:6]}") for size, flops in pairs]
+    return [SweepJob(size, flops, out / f"{flops:.4g}-{digests.digest(size.name)[:6]}") for size, flops in pairs]
 
 
 def recommend(sizes: list[Size], best_weights: float, flops: float, corpus_tokens: float | None) -> tuple[Size, float]:
