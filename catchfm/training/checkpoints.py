@@ -35,11 +35,17 @@ class TrainingState:
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
+    # Format 1 forecast by other layers. Its checkpoint gives the weights that remain, and the phase starts from them.
+    trains_hazard_head: bool = False
 
     def latest(self) -> Path | None:
         return max(self.folder.glob("step-*"), default=None)
 
     def state(self) -> TrainingState:
+        state = self._recorded_state()
+        return TrainingState() if self._is_only_a_start(state) else state
+
+    def _recorded_state(self) -> TrainingState:
         latest = self.latest()
         if latest is None:
             return TrainingState()
@@ -48,9 +54,14 @@ class Checkpoints:
         except (ValueError, TypeError, FileNotFoundError):
             raise self._damaged() from None
 
+    def _is_only_a_start(self, state: TrainingState) -> bool:
+        return self.trains_hazard_head and not state.execution  # which format 1 did not record
+
     def save(self, trainer: Trainer, network: nn.Module, best: dict[str, Tensor], state: TrainingState) -> None:
         path = self.folder / f"step-{state.step:09d}"
-        earlier = list(self.folder.glob("step-*"))
+        earlier = set(self.folder.glob("step-*")) - {path}
+        if trainer.is_global_zero:
+            storage.remove(path)  # the one that this phase started from may have that name
         with written_together(trainer, path) as partial:
             try:
                 dcp.save(_state_dict(trainer, network, best), checkpoint_id=partial)
@@ -67,8 +78,11 @@ class Checkpoints:
         if latest is None:
             return
         tensors = _state_dict(trainer, network, best)
+        is_start = self._is_only_a_start(self._recorded_state())
+        planner = _TensorsOnlyPlanner(allow_partial_load=is_start)
+        wanted = {"weights": tensors["weights"]} if is_start else tensors
         try:
-            dcp.load(tensors, storage_reader=_SafeReader(latest), planner=_TensorsOnlyPlanner())
+            dcp.load(wanted, storage_reader=_SafeReader(latest), planner=planner)
         except (dcp.CheckpointException, pickle.UnpicklingError, EOFError, FileNotFoundError):
             raise self._damaged() from None
         set_state_dict(

@@ -45,6 +45,11 @@ class PhaseJob:
     result: Path
     specificity: float = 0.99  # at which sensitivity is measured on tuning
     learnt_outcomes: tuple[str, ...] = ()  # the tasks whose outcomes a hazard head will have taught the weights
+    trains_hazard_head: bool = False
+
+    @property
+    def saved(self) -> Checkpoints:
+        return Checkpoints(self.checkpoints, self.trains_hazard_head)
 
     @property
     def start_folder(self) -> Path | None:
@@ -65,7 +70,7 @@ class PhaseJob:
     def steps_done(self) -> int:
         if self.result.exists():
             return SavedModel(self.result).card["training"]["step"]
-        return Checkpoints(self.checkpoints).state().step
+        return self.saved.state().step
 
 
 def pretrain(model: Decoder, records: Samples, tuning: Samples, config: PretrainConfig, job: PhaseJob) -> SavedModel:
@@ -83,6 +88,7 @@ def pretrain_on_outcomes(
     if job.result.exists():
         return SavedModel(job.result)
     _require_records(train.records, tuning.records)
+    job = replace(job, trains_hazard_head=True)
     model.fit_pretraining_features(train, job.start_folder)
     stream = model.forecasting_stream(train, job.seed)
     if isinstance(model, Decoder):
@@ -198,7 +204,7 @@ def _fit_network(
         base_log_odds=base_log_odds,
         control_weight=control_weight,
     )
-    fit_by_gradients(trainer, model, phase, train, tuning, Checkpoints(job.checkpoints), publish)
+    fit_by_gradients(trainer, model, phase, train, tuning, job.saved, publish)
 
 
 def _fit_in_one_step(model: FittedPlugin, train: Samples, tuning: Samples, job: PhaseJob) -> None:

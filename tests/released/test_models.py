@@ -74,3 +74,13 @@ def test_a_released_model_is_not_given_records_without_sex(tmp_path):
     data = {"source": "table", "path": tmp_path / "claims.csv", "cache": tmp_path / "cache"}
     with pytest.raises(catchfm.UserError, match="0% of these people have a known sex"):
         catchfm.load(FORMAT_1 / "lightgbm").score("2013-12-31", {"data": data})
+
+
+def test_a_released_checkpoint_of_forecasting_gives_its_weights_to_the_phase(tmp_path):
+    """Version 0.1.0 was stopped after 30 of 40 steps. Its loss on tuning had fallen well below a new decoder's."""
+    config, settings = released_run("stopped_forecast", tmp_path)
+    resumed = catchfm.run(config, settings)
+    anew = catchfm.run(config, settings | {"out": tmp_path / "anew"})
+    curves = [SavedModel(run.path / "pretrained").card["training"]["curves"]["loss"] for run in (resumed, anew)]
+    assert curves[0][0][0] == curves[1][0][0]
+    assert curves[0][0][1] < curves[1][0][1] - 0.5
