@@ -4,4 +4,4 @@ from catchfm.api import Run, compare, load, run
 from catchfm.errors import UserError
 
 __all__ = ["Run", "UserError", "compare", "load", "run"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

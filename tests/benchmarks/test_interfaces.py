@@ -12,7 +12,7 @@ from tests.benchmarks.exports import SOURCES, export
 from tests.benchmarks.processes import CATCHFM, measured, report
 
 PATIENTS, SEED, WORLD = (2_000, 20_000), 7, 2
-CONFIGS = """demographics fm_tiny lumic lightgbm xgboost retain stagenet deepffm convbert
+CONFIGS = """demographics hazard ensemble fm_tiny lumic lightgbm xgboost retain stagenet deepffm convbert
 logistic_regression linear_svm naive_bayes decision_tree random_forest knn"""
 # A language model at its own size would take hours.
 MODELS = dict.fromkeys(CONFIGS.split(), "") | {
@@ -24,6 +24,10 @@ COMMANDS = {
     "evaluate_decoder": "evaluate {fm_tiny} cohort.design=matched --out {out}",
     "score_trees": "score {lightgbm} --as-of 2013-12-31 --out {out}.csv",
     "score_decoder": "score {fm_tiny} --as-of 2013-12-31 --out {out}.csv",
+    "score_ensemble": "score {ensemble} --as-of 2013-12-31 --out {out}.csv",
+    "reasons_ensemble": "score {ensemble} --as-of 2013-12-31 --top {top} --reasons 3 --out {out}.csv",
+    "export_prepared": "prepare {data} --export {out}-export --out {out}",
+    "cache": "cache {data}",
     "reasons_trees": "score {lightgbm} --as-of 2013-12-31 --top {top} --reasons 3 --out {out}.csv",
     "reasons_decoder": "score {fm_tiny} --as-of 2013-12-31 --top {top} --reasons 3 --out {out}.csv",
     "compare": "compare {lightgbm} {fm_tiny} --out {out}",

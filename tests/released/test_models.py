@@ -1,4 +1,7 @@
-"""Model folders that version 0.1.0 trained on 400 simulated patients, beside the lists that it gave with them."""
+"""What each release stored: models trained on 400 simulated patients, beside the lists that it gave with them.
+
+Version 0.1.0 wrote format1. Version 0.2.0 wrote format2, and export1, which holds the 20 people of the lists.
+"""
 
 import json
 import shutil
@@ -14,17 +17,28 @@ from catchfm.config import load_config, portable
 from catchfm.runs.folder import RunFolder
 from catchfm.training.saved import SavedModel
 
-FORMAT_1 = Path(__file__).with_name("format1")
+RELEASED = Path(__file__).parent
+FORMAT_1 = RELEASED / "format1"
 SIMULATOR = {"years": 5, "visit_rate": 0.2, "background_codes": 20, "incidence_scale": 10}
 
 
-@pytest.mark.parametrize("name", ["fm", "fm_forecast", "lightgbm"])
-def test_a_released_model_gives_the_same_list(name, tmp_path):
-    data = {"source": "simulated", "patients": 20, "seed": 1, "simulator": SIMULATOR, "cache": tmp_path}
-    catchfm.load(FORMAT_1 / name).score("2013-12-31", {"data": data}).write(tmp_path / "list.csv")
-    now, then = (csv.read_csv(file) for file in (tmp_path / "list.csv", FORMAT_1 / f"{name}.csv"))
+def assert_gives_its_list(model, data, tmp_path):
+    settings = {"data": data | {"cache": tmp_path}}
+    catchfm.load(RELEASED / model).score("2013-12-31", settings).write(tmp_path / "list.csv")
+    now, then = (csv.read_csv(file) for file in (tmp_path / "list.csv", RELEASED / f"{model}.csv"))
     assert now["subject_id"] == then["subject_id"]
     np.testing.assert_allclose(now["risk"], then["risk"], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "model", ["format1/fm", "format1/fm_forecast", "format1/lightgbm", "format2/fm", "format2/ensemble"]
+)
+def test_a_released_model_gives_the_same_list(model, tmp_path):
+    assert_gives_its_list(model, {"source": "simulated", "patients": 20, "seed": 1, "simulator": SIMULATOR}, tmp_path)
+
+
+def test_released_prepared_data_gives_the_same_list(tmp_path):
+    assert_gives_its_list("format2/ensemble", {"source": "prepared", "path": RELEASED / "export1"}, tmp_path)
 
 
 def test_a_run_from_before_a_key_was_added_goes_on_only_with_its_default(tmp_path):
