@@ -51,7 +51,7 @@ class Config:
 
     @property
     def cache(self) -> Path:
-        return Path(self.data.cache).expanduser()
+        return self.data.cache_folder
 
     @property
     def model_config(self) -> Any:

@@ -46,11 +46,13 @@ def test_bags_hold_a_whole_day(histories):
     assert periods.sizes.reshape(3, 3)[:, :2].tolist() == [[0, 1], [MILLION - 500 * 700, 500 * 700], [0, MILLION]]
 
 
-@pytest.mark.parametrize("name", ["trees", "decoder"])
-def test_they_are_scored_and_given_reasons(site, tmp_path, name):
-    days = np.concatenate(DAYS)
+@pytest.mark.parametrize(("name", "every"), [("trees", 1), ("decoder", 10)])
+def test_they_are_scored_and_given_reasons(site, tmp_path, name, every):
+    """A decoder that forecasts reads every event, so it gets a tenth of them: thousands of times its context."""
+    patients = [days[::every] for days in DAYS]
+    days = np.concatenate(patients)
     events = {
-        "subject_id": FIRST_ID + np.repeat(np.arange(3), [*map(len, DAYS)]),
+        "subject_id": FIRST_ID + np.repeat(np.arange(3), [*map(len, patients)]),
         "time": np.datetime64(PREDICTION_TIME) - days.astype("timedelta64[D]"),
         "code": pa.array(MARKERS).take(np.arange(len(days)) % 2),
     }
@@ -60,7 +62,7 @@ def test_they_are_scored_and_given_reasons(site, tmp_path, name):
     out = tmp_path / "list.csv"
     options = "--as-of", PREDICTION_TIME.date(), "--top", 3, "--reasons", 1, "--out", out
     ended = command("score", getattr(site, name), *data, *options).succeeded()
-    assert "0 of their 2,000,001 events" in ended.output
+    assert f"0 of their {len(days):,} events" in ended.output
     rows = list(csv.DictReader(out.read_text().splitlines()))
     assert sorted(int(row["visits"]) for row in rows) == [1, 1, len(np.unique(DAYS[1]))]
     assert all(0 < float(row["risk"]) < 1 and row["reason_1_code"] in ("", *MARKERS) for row in rows)
